@@ -1,0 +1,61 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet --no-deps
+LOCK := uv pip compile pyproject.toml --quiet --universal --python-version 3.11 \
+	--no-header --no-annotate --override requirements/overrides.in
+
+.PHONY: run test test-container test-tfjs lint bench bench-memory soak fuzz protos lock
+
+run: $(VENV)/.embedded  ## Serve the example model
+	$(BIN)/sagemaker-tfs serve examples/iris/model
+
+test: $(VENV)/.dev  ## SAGEMAKER_TFS_BINARY=... runs the same tests on a real TF Serving
+	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+
+test-container: $(VENV)/.dev  ## Needs a Docker engine, or container/with-podman.sh
+	$(BIN)/pytest tests/container $(ARGS)
+
+test-tfjs: $(VENV)/.dev  ## Needs Node.js and npm
+	$(BIN)/pytest tests/tfjs_real $(ARGS)
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(VENV)/.measure  ## Needs wrk
+	$(BIN)/python -m benchmarks.speed $(ARGS)
+
+bench-memory: $(VENV)/.dev
+	$(BIN)/python -m benchmarks.large_bodies $(ARGS)
+
+soak: $(VENV)/.dev
+	$(BIN)/python -m benchmarks.soak $(ARGS)
+
+fuzz: $(VENV)/.measure
+	$(BIN)/python -m benchmarks.fuzz $(ARGS)
+
+protos: $(VENV)/.dev
+	$(BIN)/python -m tests.support.protos sagemaker_tfs/protos
+
+lock:  ## Needs uv
+	$(LOCK) --extra embedded --group image --group dev --group measure -o requirements/all.txt
+	$(LOCK) -c requirements/all.txt --no-emit-package tensorflow --group image -o requirements/image.txt
+	$(LOCK) -c requirements/all.txt --extra embedded -o requirements/embedded.txt
+	$(LOCK) -c requirements/all.txt --extra embedded --group dev -o requirements/dev.txt
+
+$(VENV)/.embedded: pyproject.toml requirements/embedded.txt
+	$(PYTHON) -m venv $(VENV)
+	$(INSTALL) -r requirements/embedded.txt
+	$(INSTALL) -e .
+	touch $@
+
+$(VENV)/.dev: $(VENV)/.embedded requirements/dev.txt
+	$(INSTALL) -r requirements/dev.txt
+	touch $@
+
+$(VENV)/.measure: $(VENV)/.dev requirements/all.txt
+	$(INSTALL) -r requirements/all.txt
+	touch $@

@@ -1,0 +1,139 @@
+"""One family of errors. Each carries its HTTP status and its gRPC code."""
+
+from collections.abc import Iterable
+
+NEEDS_TENSORFLOW = (
+    "needs TensorFlow, which the embedded extra installs: "
+    "pip install '.[embedded]' in a clone of sagemaker-tfs"
+)
+_QUOTED_CHARACTERS = 60
+_LISTED_NAMES = 20
+
+
+class SetupError(Exception):
+    """A command cannot go on. The message is printed as its last line."""
+
+
+class ServingError(Exception):
+    """A request failed, and the client is told why."""
+
+    status = 500
+    code = "INTERNAL"
+
+
+class InvalidInput(ServingError):
+    status = 400
+    code = "INVALID_ARGUMENT"
+
+
+class FailedPrecondition(InvalidInput):
+    code = "FAILED_PRECONDITION"
+
+
+class NotFound(ServingError):
+    status = 404
+    code = "NOT_FOUND"
+
+
+class Conflict(ServingError):
+    status = 409
+    code = "ALREADY_EXISTS"
+
+
+class TooLarge(ServingError):
+    status = 413
+    code = "RESOURCE_EXHAUSTED"
+
+
+class UnsupportedMedia(ServingError):
+    status = 415
+    code = "INVALID_ARGUMENT"
+
+
+class Overloaded(ServingError):
+    status = 429
+    code = "RESOURCE_EXHAUSTED"
+
+
+class Unimplemented(ServingError):
+    status = 501
+    code = "UNIMPLEMENTED"
+
+
+class Unavailable(ServingError):
+    status = 503
+    code = "UNAVAILABLE"
+
+
+class DeadlineExceeded(ServingError):
+    status = 504
+    code = "DEADLINE_EXCEEDED"
+
+
+class OutOfResources(ServingError):
+    status = 507
+    code = "RESOURCE_EXHAUSTED"
+
+
+class RequestError(ServingError):
+    """Raise this in inference.py to answer with a 4xx status and `{"error": message}`."""
+
+    code = "INVALID_ARGUMENT"
+
+    def __init__(self, message: str, status: int = 400) -> None:
+        if not 400 <= status <= 499:
+            raise ValueError(f"RequestError needs a status from 400 to 499, got {status}")
+        super().__init__(message)
+        self.status = status
+
+
+_BY_CODE = {
+    kind.code: kind
+    for kind in (
+        InvalidInput,
+        FailedPrecondition,
+        NotFound,
+        Conflict,
+        Overloaded,
+        Unimplemented,
+        Unavailable,
+        DeadlineExceeded,
+    )
+}
+_BY_STATUS = {kind.status: kind for kind in reversed(_BY_CODE.values())}
+_OTHER_STATUSES = {
+    "OUT_OF_RANGE": 400,
+    "UNAUTHENTICATED": 401,
+    "PERMISSION_DENIED": 403,
+    "ABORTED": 409,
+    "CANCELLED": 499,
+}
+
+
+def from_code(code: str, message: str) -> ServingError:
+    """Build the error for a gRPC code, with the HTTP status that TF Serving gives it."""
+    error = _BY_CODE.get(code, ServingError)(message)
+    error.code = code
+    error.status = _OTHER_STATUSES.get(code, error.status)
+    return error
+
+
+def from_status(status: int, message: str) -> ServingError:
+    error = _BY_STATUS.get(status, ServingError)(message)
+    error.status = status
+    return error
+
+
+def quoted(value: object) -> str:
+    """Show a client's value in a message: escaped, and cut short."""
+    if isinstance(value, str | bytes):
+        return repr(value[:_QUOTED_CHARACTERS]) + "..." * (len(value) > _QUOTED_CHARACTERS)
+    text = repr(value)
+    return text[:_QUOTED_CHARACTERS] + "..." * (len(text) > _QUOTED_CHARACTERS)
+
+
+def listed(values: Iterable[str] | Iterable[int]) -> str:
+    ordered = sorted(values)
+    shown = ", ".join(map(quoted, ordered[:_LISTED_NAMES])) or "none"
+    hidden = len(ordered) - _LISTED_NAMES
+    return f"{shown} and {hidden} more" if hidden > 0 else shown
