@@ -1,0 +1,1 @@
+"""Data types, signatures, and arrays to and from TensorProto."""

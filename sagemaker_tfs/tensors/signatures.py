@@ -1,0 +1,105 @@
+"""What a model takes and gives, in a form that codecs can use."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+from sagemaker_tfs.errors import FailedPrecondition, InvalidInput, listed, quoted
+from sagemaker_tfs.protos import tensorflow as tf
+from sagemaker_tfs.tensors import dtypes
+
+DEFAULT_SIGNATURE = "serving_default"
+METHOD_PREFIX = "tensorflow/serving/"
+_INTERNAL_PREFIX = "__saved_model_"
+
+
+@dataclass(frozen=True)
+class TensorSpec:
+    name: str
+    dtype: dtypes.DType
+    shape: tuple[int, ...] | None  # None: unknown rank; -1: a free dimension
+
+    def __str__(self) -> str:
+        shape = "of any shape" if self.shape is None else list(self.shape)
+        return f"{self.name} {self.dtype.name} {shape}"
+
+    def fits(self, shape: Collection[int]) -> bool:
+        return self.shape is None or (
+            len(shape) == len(self.shape)
+            and all(want in (-1, got) for want, got in zip(self.shape, shape, strict=True))
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Signature:
+    name: str
+    method: str
+    inputs: dict[str, TensorSpec]
+    outputs: dict[str, TensorSpec]
+    optional_inputs: frozenset[str] = frozenset()
+
+    def only_input(self, what: str) -> TensorSpec:
+        if len(self.inputs) != 1:
+            raise InvalidInput(
+                f"{what} fills one input, but signature {self.name!r} has "
+                f"{len(self.inputs)}: {listed(self.inputs)}"
+            )
+        return next(iter(self.inputs.values()))
+
+    def check_input_names(self, names: Collection[str]) -> None:
+        given = set(names)
+        if not self.inputs.keys() - self.optional_inputs <= given <= self.inputs.keys():
+            raise InvalidInput(
+                f"signature {self.name!r} expects the inputs {listed(self.inputs)}, "
+                f"got {listed(given)}"
+            )
+
+    def check_output_names(self, names: Collection[str]) -> None:
+        if unknown := set(names) - self.outputs.keys():
+            raise InvalidInput(
+                f"output tensor alias not found in signature: {listed(unknown)}; "
+                f"expected any of {listed(self.outputs)}"
+            )
+        if len(set(names)) < len(names):
+            raise InvalidInput(f"duplicate output tensor alias among {listed(names)}")
+
+    @cached_property
+    def has_batch_dimension(self) -> bool:
+        """Say whether the declared shapes allow rows of several requests in one call."""
+        return bool(self.inputs) and all(
+            spec.shape is None or spec.shape[:1] == (-1,)
+            for spec in (*self.inputs.values(), *self.outputs.values())
+        )
+
+
+def from_protos(definitions: Mapping[str, tf.SignatureDef]) -> dict[str, Signature]:
+    return {
+        name: Signature(
+            name,
+            definition.method_name.removeprefix(METHOD_PREFIX),
+            _specs(definition.inputs),
+            _specs(definition.outputs),
+            frozenset(definition.defaults),
+        )
+        for name, definition in sorted(definitions.items())
+        if not name.startswith(_INTERNAL_PREFIX)
+    }
+
+
+def choose(signatures: Mapping[str, Signature], name: str) -> Signature:
+    name = name or DEFAULT_SIGNATURE
+    if name not in signatures:
+        raise FailedPrecondition(
+            f"signature {quoted(name)} not found; the model has {listed(signatures)}"
+        )
+    return signatures[name]
+
+
+def _specs(infos: Mapping[str, tf.TensorInfo]) -> dict[str, TensorSpec]:
+    specs = {}
+    for name, info in sorted(infos.items()):
+        # TF 1.0 exports leave the shape out, which would otherwise read as a scalar.
+        unknown = info.tensor_shape.unknown_rank or not info.HasField("tensor_shape")
+        shape = None if unknown else tuple(dim.size for dim in info.tensor_shape.dim)
+        specs[name] = TensorSpec(name, dtypes.from_enum(info.dtype), shape)
+    return specs

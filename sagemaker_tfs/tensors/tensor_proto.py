@@ -1,0 +1,124 @@
+"""Arrays to and from TensorProto, with no Python object per number where the wire allows."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from sagemaker_tfs.errors import InvalidInput, quoted
+from sagemaker_tfs.protos import tensorflow as tf
+from sagemaker_tfs.protos.packed import PackedTensor
+from sagemaker_tfs.tensors import dtypes
+from sagemaker_tfs.tensors.dtypes import Array, DType
+
+_PACKED_FIELDS = frozenset(PackedTensor.DESCRIPTOR.fields_by_name)
+_TENSOR_CONTENT = 4
+_ELEMENTS_AT_ONCE = 65_536
+
+Pieces = list[bytes | memoryview]
+
+
+def to_array(name: str, proto: tf.TensorProto, max_elements: int) -> Array:
+    """Read either form. As in TensorFlow, too few typed values repeat the last one."""
+    dtype = dtypes.from_enum(proto.dtype)
+    problem = f"tensor parsing error: {quoted(name)}"
+    if dtype.kind == "other" or dtype.enum != proto.dtype:
+        raise InvalidInput(f"{problem}: expected numbers, booleans or strings, got {dtype.name}")
+    shape = [dim.size for dim in proto.tensor_shape.dim]
+    count = dtypes.element_count(problem, shape, max_elements)
+    if content := proto.tensor_content:
+        if dtype.kind == "string":
+            return dtypes.strings(_split_strings(problem, content, count)).reshape(shape)
+        if len(content) != (size := count * dtype.numpy.itemsize):
+            raise InvalidInput(
+                f"{problem}: {dtype.name} {shape} takes {size} bytes, got {len(content)}"
+            )
+        return np.frombuffer(content, dtype.numpy).reshape(shape)
+    values = _typed_values(proto, dtype)
+    if len(values) < count:
+        filled = np.empty(count, dtype.numpy)
+        filled.fill(values[-1] if len(values) else b"" if dtype.kind == "string" else 0)
+        filled[: len(values)] = values
+        values = filled
+    return values[:count].reshape(shape)
+
+
+def fill_typed(proto: tf.TensorProto, array: Array) -> None:
+    """Write the typed repeated field, as TF Serving does in its replies."""
+    dtype = _fill_header(proto, array)
+    if dtype.field in _PACKED_FIELDS:
+        packed = PackedTensor(**{dtype.field: array.tobytes()})
+        proto.MergeFromString(packed.SerializeToString())
+        return
+    flat = array.reshape(-1)
+    if dtype.field == "half_val":
+        flat = flat.view(np.uint16)
+    field = getattr(proto, dtype.field)
+    for start in range(0, flat.size, _ELEMENTS_AT_ONCE):
+        field.extend(flat[start : start + _ELEMENTS_AT_ONCE].tolist())
+
+
+def map_field(number: int, arrays: Mapping[str, Array]) -> Pieces:
+    """Encode a `map<string, TensorProto>` field, with numbers as `tensor_content`.
+
+    Protobuf would copy each tensor three times; these pieces only point at it.
+    """
+    pieces: Pieces = []
+    for name, array in arrays.items():
+        proto = tf.TensorProto()
+        if array.dtype == object:
+            fill_typed(proto, array)
+            tensor: Pieces = [proto.SerializeToString()]
+        else:
+            _fill_header(proto, array)
+            content = _delimited(_TENSOR_CONTENT, [dtypes.raw_bytes(array)])
+            tensor = [proto.SerializeToString(), *content]
+        pieces += _delimited(number, _delimited(1, [name.encode()]) + _delimited(2, tensor))
+    return pieces
+
+
+def _delimited(number: int, pieces: Pieces) -> Pieces:
+    head = bytearray([number << 3 | 2])
+    size = sum(map(len, pieces))
+    while size > 0x7F:
+        head.append(size & 0x7F | 0x80)
+        size >>= 7
+    head.append(size)
+    return [bytes(head), *pieces]
+
+
+def _fill_header(proto: tf.TensorProto, array: Array) -> DType:
+    dtype = dtypes.of(array)
+    proto.dtype = dtype.enum  # type: ignore[assignment]
+    proto.tensor_shape.SetInParent()
+    for size in array.shape:
+        proto.tensor_shape.dim.add(size=size)
+    return dtype
+
+
+def _typed_values(proto: tf.TensorProto, dtype: DType) -> Array:
+    if dtype.field in _PACKED_FIELDS:
+        packed = getattr(PackedTensor.FromString(proto.SerializeToString()), dtype.field)
+        return np.frombuffer(packed, dtype.numpy, len(packed) // dtype.numpy.itemsize)
+    field = getattr(proto, dtype.field)
+    if dtype.field == "half_val":
+        return np.fromiter(field, np.int32, len(field)).astype(np.uint16).view(dtype.numpy)
+    if dtype.field == "int_val":
+        return np.fromiter(field, np.int32, len(field)).astype(dtype.numpy, copy=False)
+    return np.fromiter(field, dtype.numpy, len(field))
+
+
+def _split_strings(problem: str, content: bytes, count: int) -> list[bytes]:
+    """Read strings from `tensor_content`: every length as a varint, then all the bytes."""
+    lengths: list[int] = []
+    position = length = shift = 0
+    while len(lengths) < count and position < len(content) and shift < 35:
+        byte = content[position]
+        position += 1
+        length |= (byte & 0x7F) << shift
+        shift += 7
+        if byte < 0x80:
+            lengths.append(length)
+            length = shift = 0
+    if len(lengths) < count or position + sum(lengths) != len(content):
+        raise InvalidInput(f"{problem}: {len(content)} bytes do not hold exactly {count} strings")
+    return [content[position : (position := position + length)] for length in lengths]
