@@ -1,0 +1,64 @@
+"""Kept-alive sockets from a worker to an engine or a script."""
+
+import socket
+from time import monotonic
+
+import gevent.socket
+
+from sagemaker_tfs.backend.rpc import NotSent
+
+# A server may close a connection that has long been idle just as a request is written to it.
+_LONGEST_IDLE = 5.0
+
+
+class Pool:
+    def __init__(self, address: tuple[str, int] | str) -> None:
+        self._address = address
+        self._idle: list[tuple[float, socket.socket]] = []
+        self._closed = False
+        self.lent = 0
+
+    def take(self) -> socket.socket:
+        connection = self._reusable() or self._connect()
+        self.lent += 1
+        return connection
+
+    def give_back(self, connection: socket.socket, reusable: bool) -> None:
+        self.lent -= 1
+        if reusable and not self._closed:
+            self._idle.append((monotonic(), connection))
+        else:
+            connection.close()
+
+    def close(self) -> None:
+        self._closed = True
+        while self._idle:
+            self._idle.pop()[1].close()
+
+    def _reusable(self) -> socket.socket | None:
+        while self._idle:
+            since, connection = self._idle.pop()
+            try:
+                if monotonic() - since < _LONGEST_IDLE:
+                    # The plain socket does not wait. Anything to read means the peer has gone.
+                    connection._sock.recv(1)  # type: ignore[attr-defined]
+            except BlockingIOError:
+                return connection
+            except OSError:
+                pass
+            connection.close()
+        return None
+
+    def _connect(self) -> socket.socket:
+        is_tcp = isinstance(self._address, tuple)
+        connection: socket.socket = gevent.socket.socket(
+            socket.AF_INET if is_tcp else socket.AF_UNIX
+        )
+        try:
+            connection.connect(self._address)
+            if is_tcp:
+                connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        except OSError as error:
+            connection.close()
+            raise NotSent(str(error)) from None
+        return connection

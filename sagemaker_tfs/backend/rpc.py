@@ -1,0 +1,74 @@
+"""Blocking gRPC calls to one engine."""
+
+from typing import TypeVar
+
+import grpc
+from google.protobuf.message import Message
+
+from sagemaker_tfs import errors
+from sagemaker_tfs.backend.interface import ModelRef
+from sagemaker_tfs.protos import serving
+from sagemaker_tfs.tensors import tensor_proto
+from sagemaker_tfs.tensors.dtypes import Arrays
+
+UNLIMITED_MESSAGES = [("grpc.max_receive_message_length", -1), ("grpc.max_send_message_length", -1)]
+_OPTIONS = [
+    *UNLIMITED_MESSAGES,
+    ("grpc.enable_http_proxy", 0),
+    ("grpc.enable_retries", 0),  # a request that may have run is never sent twice
+    ("grpc.use_local_subchannel_pool", 1),
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 200),
+]
+_LARGEST_MESSAGE = 2**31 - 1
+_Reply = TypeVar("_Reply", bound=Message)
+
+
+class NotSent(errors.Unavailable):
+    """The request never left, so another engine may take it."""
+
+
+def engine_lost() -> errors.Unavailable:
+    return errors.Unavailable(
+        "the engine died while it had this request; it is being restarted, "
+        "and the request was not sent again because it may have run"
+    )
+
+
+class EngineChannel:
+    def __init__(self, port: int) -> None:
+        self._channel = grpc.insecure_channel(f"127.0.0.1:{port}", _OPTIONS)
+        self._methods: dict[str, grpc.UnaryUnaryMultiCallable[bytes, bytes]] = {
+            method.name: self._channel.unary_unary(f"/{service.full_name}/{method.name}")
+            for service in serving.DESCRIPTOR.services_by_name.values()
+            for method in service.methods
+        }
+
+    def call(self, method: str, request: Message, reply: type[_Reply], timeout: float) -> _Reply:
+        return reply.FromString(self._send(method, request.SerializeToString(), timeout))
+
+    def status(self, ref: ModelRef, timeout: float) -> serving.GetModelStatusResponse:
+        request = serving.GetModelStatusRequest(model_spec=ref.to_spec())
+        return self.call("GetModelStatus", request, serving.GetModelStatusResponse, timeout)
+
+    def predict(self, head: bytes, inputs: Arrays, timeout: float) -> serving.PredictResponse:
+        """`head` is the serialized request without its inputs."""
+        pieces = tensor_proto.map_field(serving.PredictRequest.INPUTS_FIELD_NUMBER, inputs)
+        if (size := len(head) + sum(map(len, pieces))) > _LARGEST_MESSAGE:
+            raise errors.TooLarge(f"the inputs take {size} bytes, over gRPC's limit of 2 GiB")
+        reply = self._send("Predict", b"".join([head, *pieces]), timeout)
+        return serving.PredictResponse.FromString(reply)
+
+    def close(self) -> None:
+        self._channel.close()
+
+    def _send(self, method: str, request: bytes, timeout: float) -> bytes:
+        try:
+            return self._methods[method](request, timeout=timeout)
+        except grpc.RpcError as error:
+            code, details = error.code().name, error.details() or error.code().name
+        if code == "UNAVAILABLE" and "failed to connect to all addresses" in details:
+            raise NotSent("the engine is not accepting connections")
+        if code == "UNAVAILABLE" and "queue" not in details:  # TF Serving's is a full batch queue
+            raise engine_lost()
+        raise errors.from_code(code, details)

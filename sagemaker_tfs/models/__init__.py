@@ -1,0 +1,1 @@
+"""Models on disk: discovery, archives and the config files that engines read."""

@@ -1,0 +1,179 @@
+"""Find the models under a folder, and explain whatever was passed over."""
+
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from sagemaker_tfs.errors import SetupError, listed
+from sagemaker_tfs.models import archives, labels
+
+MODEL_FILE = "saved_model.pb"
+WANTED_LAYOUT = f"NAME/VERSION/{MODEL_FILE}, such as classifier/1/{MODEL_FILE}"
+_KERAS_SUFFIXES = (".keras", ".h5", ".hdf5")
+_NEVER_SEARCHED = ("__MACOSX", "__pycache__", "lost+found", "node_modules")
+EXPORT_FOLDERS = ("variables", "assets", "assets.extra")
+_FILES_SHOWN = 10
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str
+    path: Path
+    versions: dict[int, Path]
+    labels: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def is_versioned(self) -> bool:
+        return self.path not in self.versions.values()
+
+
+@dataclass
+class Layout:
+    root: Path
+    models: list[Model] = field(default_factory=list)
+    importable: list[Path] = field(default_factory=list)  # Keras files and TF.js model.json files
+    errors: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    files: list[Path] = field(default_factory=list)  # those outside every model
+
+    def show(self, path: Path) -> str:
+        return repr(str(path.relative_to(self.root) if path != self.root else path.name))
+
+    def default_model(self, chosen: str | None) -> str:
+        """Versioned models come first, since AWS's container finds no others."""
+        names = [model.name for model in self.models]
+        if chosen is not None and chosen not in names:
+            raise SetupError(
+                f"SAGEMAKER_TFS_DEFAULT_MODEL_NAME must be one of {listed(names)}, got {chosen!r}"
+            )
+        return chosen or min(self.models, key=lambda m: (not m.is_versioned, m.name)).name
+
+    def why_empty(self) -> str:
+        shown = ", ".join(map(self.show, self.files[:_FILES_SHOWN])) or "no files"
+        more = " and more" * (len(self.files) > _FILES_SHOWN)
+        skipped = "".join(f"{warning}. " for warning in self.warnings)
+        return f"Found {shown}{more}. {skipped}Expected {WANTED_LAYOUT}"
+
+    def check(self) -> None:
+        if self.errors:
+            raise SetupError("; ".join(self.errors))
+        if not self.models:
+            raise SetupError(f"no SavedModel in {self.root}. {self.why_empty()}")
+
+
+def scan_path(path: Path, scratch: Path, max_archive_bytes: int) -> Layout:
+    """Scan a folder, an archive (unpacked under `scratch`), or one Keras or TF.js file."""
+    path = Path(os.path.abspath(path))
+    if path.is_file() and importable_kind(path):
+        return Layout(path.parent, importable=[path], files=[path])
+    if path.is_file() and path.name == MODEL_FILE:
+        return scan(path.parent)
+    return scan(archives.open_model_dir(path, scratch, max_archive_bytes))
+
+
+def scan(root: Path) -> Layout:
+    root = Path(os.path.abspath(root))  # not resolved: a link's own name names the model
+    if not root.is_dir():
+        raise SetupError(f"the model directory {root} does not exist. Expected {WANTED_LAYOUT}")
+    layout = Layout(root)
+    _search(root, layout, seen=frozenset(), beside_versions=False)
+    by_name: dict[str, Model] = {}
+    for model in layout.models:
+        if (other := by_name.setdefault(model.name, model)) is not model:
+            layout.errors.append(
+                f"two models are named {model.name!r}: {layout.show(other.path)} and "
+                f"{layout.show(model.path)}; rename one folder"
+            )
+    for source in layout.importable if layout.models else ():
+        layout.warnings.append(
+            f"skipped {layout.show(source)}: convert it with `sagemaker-tfs import` to serve it too"
+        )
+    layout.models.sort(key=lambda model: model.name)
+    return layout
+
+
+def version_folders(folder: Path) -> Iterator[tuple[int, Path]]:
+    for child in sorted(folder.iterdir()):
+        if re.fullmatch(r"[0-9]+", child.name) and int(child.name) < 2**63 and child.is_dir():
+            yield int(child.name), child
+
+
+def importable_kind(path: Path) -> str | None:
+    if path.suffix.lower() in _KERAS_SUFFIXES and not path.name.endswith(".weights.h5"):
+        return "Keras"
+    return "TF.js" if path.name == "model.json" else None
+
+
+def import_name(source: Path) -> str:
+    return source.parent.name if importable_kind(source) == "TF.js" else source.stem
+
+
+def _search(folder: Path, layout: Layout, seen: frozenset[Path], beside_versions: bool) -> None:
+    if (real := folder.resolve()) in seen:  # a link to an ancestor
+        return
+    try:
+        children = [c for c in sorted(folder.iterdir()) if not c.name.startswith(".")]
+        versions = _versions(folder, layout)
+    except OSError as error:
+        layout.warnings.append(f"skipped {layout.show(folder)}: {error.strerror}")
+        return
+    is_export = (folder / MODEL_FILE).is_file()
+    if is_export and (versions or beside_versions):
+        layout.warnings.append(
+            f"skipped {layout.show(folder / MODEL_FILE)}: it is beside numbered versions, "
+            f"but its folder is not a whole number. Expected {WANTED_LAYOUT}"
+        )
+    elif is_export:
+        versions = {1: folder}
+    if versions:
+        _add_model(folder, versions, layout)
+    elif folder == layout.root / "code":
+        return
+    passed_over = {*_NEVER_SEARCHED, *(EXPORT_FOLDERS if is_export else ())}
+    for child in children:
+        if not os.path.isdir(child):
+            if not versions and not is_export:
+                _note_file(child, layout)
+        elif child not in versions.values() and child.name not in passed_over:
+            _search(child, layout, seen | {real}, bool(versions) and not is_export)
+
+
+def _versions(folder: Path, layout: Layout) -> dict[int, Path]:
+    versions: dict[int, Path] = {}
+    for number, child in version_folders(folder):
+        if (child / MODEL_FILE).is_file() and versions.setdefault(number, child) != child:
+            layout.errors.append(
+                f"{layout.show(versions[number])} and {layout.show(child)} are both version "
+                f"{number}; remove one"
+            )
+    return versions
+
+
+def _add_model(folder: Path, versions: dict[int, Path], layout: Layout) -> None:
+    found: dict[str, int] = {}
+    try:
+        found = labels.read(folder, versions)
+    except labels.NotVersionLabels as reason:
+        layout.warnings.append(str(reason))
+    except SetupError as error:
+        layout.errors.append(str(error))
+    if not folder.name.isprintable():
+        layout.errors.append(f"the model name {folder.name!r} is not printable; rename its folder")
+    layout.models.append(Model(folder.name or "model", folder, versions, found))
+
+
+def _note_file(path: Path, layout: Layout) -> None:
+    layout.files.append(path)
+    reasons = {
+        "export.meta": "it is a session bundle, a format that TF Serving has removed",
+        "checkpoint": "a checkpoint holds weights but no graph",
+        "saved_model.pbtxt": "it is in text form",
+    }
+    if importable_kind(path):
+        layout.importable.append(path)
+    elif reason := reasons.get(path.name):
+        layout.warnings.append(f"skipped {layout.show(path)}: {reason}; export a SavedModel")
+    elif path.name.endswith((".tar.gz", ".tgz", ".zip")):
+        layout.warnings.append(f"skipped {layout.show(path)}: unpack it, or give its own path")

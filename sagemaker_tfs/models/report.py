@@ -1,0 +1,113 @@
+"""What `inspect` shows."""
+
+import os
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from sagemaker_tfs.errors import SetupError
+from sagemaker_tfs.models import samples, saved_model, script_files
+from sagemaker_tfs.models.discovery import Layout, Model, import_name, importable_kind
+from sagemaker_tfs.settings import Settings
+from sagemaker_tfs.tensors.signatures import TensorSpec
+
+Report = dict[str, Any]
+
+
+def describe(layout: Layout, path: Path, settings: Settings) -> Report:
+    errors = list(layout.errors)
+    script = script_files.find(layout.root / "code", settings.script.program)
+    default = None
+    if layout.models:
+        try:
+            default = layout.default_model(settings.default_model)
+        except SetupError as error:
+            errors.append(str(error))
+    else:
+        errors.append(
+            f"no SavedModel in {path}. {layout.why_empty()}{_import_remedy(layout, path)}"
+        )
+    models = []
+    for model in layout.models:
+        origin = f"http://127.0.0.1:{settings.port}"
+        target = samples.Target(origin, model.name, model.name == default, script is not None)
+        versions = list(_versions(model, target, errors))
+        folder = str(model.path.relative_to(layout.root))
+        models.append(
+            {"name": model.name, "path": folder, "labels": model.labels, "versions": versions}
+        )
+    return {
+        "path": str(path),
+        "default_model": default,
+        "script": script and os.path.relpath(script, layout.root),
+        "models": models,
+        "warnings": layout.warnings + script_files.strays(layout, script, settings.script.program),
+        "errors": errors,
+    }
+
+
+def as_text(report: Report) -> str:
+    lines = [
+        f"path: {report['path']}",
+        f"default model: {report['default_model'] or 'none'}",
+        f"script: {report['script'] or 'none'}",
+    ]
+    for model in report["models"]:
+        for version in model["versions"]:
+            labels = [
+                label for label, number in model["labels"].items() if number == version["version"]
+            ]
+            suffix = f" (labels: {', '.join(labels)})" if labels else ""
+            lines += ["", f"model {model['name']}, version {version['version']}{suffix}"]
+            for signature in version["signatures"]:
+                state = ", changes the model's state" * signature["stateful"]
+                lines.append(f"  signature {signature['name']} ({signature['method']}{state})")
+                for side in ("input", "output"):
+                    for tensor in signature[f"{side}s"]:
+                        shape = "any shape" if tensor["shape"] is None else tensor["shape"]
+                        lines.append(f"    {side:6} {tensor['name']}: {tensor['dtype']} {shape}")
+                lines.append(
+                    f"    {signature['curl'] or 'JSON cannot carry these types; use gRPC'}"
+                )
+    problems = [f"warning: {text}" for text in report["warnings"]]
+    problems += [f"problem: {text}" for text in report["errors"]]
+    return "\n".join([*lines, *[""] * bool(problems), *problems])
+
+
+def _versions(model: Model, target: samples.Target, errors: list[str]) -> Iterator[Report]:
+    for number, folder in sorted(model.versions.items(), reverse=True):
+        try:
+            contents = saved_model.read(folder)
+        except SetupError as error:
+            errors.append(f"{error}; export or copy it again")
+            continue
+        at = target if number == max(model.versions) else target._replace(version=number)
+        signatures = [
+            {
+                "name": name,
+                "method": signature.method,
+                "stateful": name in contents.stateful,
+                "inputs": [_tensor(spec) for spec in signature.inputs.values()],
+                "outputs": [_tensor(spec) for spec in signature.outputs.values()],
+                "curl": samples.curl_line(at, signature, contents.features.get(name)),
+            }
+            for name, signature in contents.signatures.items()
+        ]
+        if not signatures:
+            errors.append(f"{folder} has no signature; export it with `signatures=`")
+        yield {"version": number, "signatures": signatures}
+
+
+def _tensor(spec: TensorSpec) -> Report:
+    shape = None if spec.shape is None else list(spec.shape)
+    return {"name": spec.name, "dtype": spec.dtype.name, "shape": shape}
+
+
+def _import_remedy(layout: Layout, path: Path) -> str:
+    if not layout.importable:
+        return ""
+    source = layout.importable[0]
+    shown = source if path.is_dir() or path.name == source.name else source.relative_to(layout.root)
+    command = shlex.join(["sagemaker-tfs", "import", str(shown), f"models/{import_name(source)}"])
+    return f". Convert the {importable_kind(source)} model with: {command}"

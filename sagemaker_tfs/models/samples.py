@@ -1,0 +1,99 @@
+"""Synthetic input for a signature: for warm-up, and for curl lines that work as printed."""
+
+import base64
+import json
+import math
+import shlex
+from typing import Any, NamedTuple
+from urllib.parse import quote
+
+import numpy as np
+
+from sagemaker_tfs.codecs import examples
+from sagemaker_tfs.models.graphs import Features
+from sagemaker_tfs.tensors.dtypes import Arrays
+from sagemaker_tfs.tensors.signatures import DEFAULT_SIGNATURE, Signature, TensorSpec
+
+_IMAGE_SIDE = 64  # a free height or width must survive a few strides
+_SPELLED_OUT = 64
+_ZEROS = {"float": 0.0, "int": 0, "bool": False, "string": ""}
+
+
+class Target(NamedTuple):
+    origin: str
+    model: str
+    is_default: bool
+    has_script: bool  # only the script knows what /invocations then takes
+    version: int | None = None
+
+
+def arrays(signature: Signature, features: Features | None) -> Arrays:
+    found = {}
+    for name, spec in signature.inputs.items():
+        found[name] = np.zeros(_shape(spec), spec.dtype.numpy)
+        if spec.dtype.kind == "string":
+            found[name].fill(_example(features) if features else b"")
+    return found
+
+
+def curl_line(target: Target, signature: Signature, features: Features | None) -> str | None:
+    """Return None if JSON cannot call the signature."""
+    specs = signature.inputs
+    if any(spec.dtype.kind not in _ZEROS for spec in specs.values()):
+        return None
+    method, model = "predict", quote(target.model, safe="")
+    fields = {} if signature.name == DEFAULT_SIGNATURE else {"signature_name": signature.name}
+    producer = ""
+    is_string = [spec.dtype.kind for spec in specs.values()] == ["string"]
+    if not specs:  # TF Serving's JSON cannot say "no inputs", but KServe's can
+        body = json.dumps({"inputs": [], "parameters": fields})
+    elif is_string and "inputs" in specs and signature.method in ("classify", "regress"):
+        method = signature.method
+        body = json.dumps({**fields, "examples": [features or {}]})
+    elif is_string and features:
+        encoded = base64.b64encode(_example(features)).decode()
+        body = json.dumps({**fields, "inputs": [{"b64": encoded}]})
+    elif sum(math.prod(_shape(spec)) for spec in specs.values()) <= _SPELLED_OUT:
+        body = json.dumps({**fields, "inputs": {n: _zeros(spec) for n, spec in specs.items()}})
+    else:
+        inputs = ", ".join(f"{json.dumps(n)}: {_expression(spec)}" for n, spec in specs.items())
+        document = f"dict({json.dumps(fields)}, inputs={{{inputs}}})"
+        producer = f"python3 -c {shlex.quote(f'import json; print(json.dumps({document}))')} | "
+        body = "@-"
+    attributes = []
+    version = "" if target.version is None else f"/versions/{target.version}"
+    if not specs:
+        path = f"/v2/models/{model}{version}/infer"
+    elif target.has_script or model != target.model:
+        path = f"/v1/models/{model}{version}:{method}"
+    else:
+        path = "/invocations"
+        attributes += [f"tfs-model-name={model}"] * (not target.is_default)
+        attributes += [f"tfs-model-version={target.version}"] * bool(version)
+        attributes += [f"tfs-method={method}"] * (method != "predict")
+    command = ["curl", target.origin + path, "-H", "Content-Type: application/json"]
+    if attributes:
+        command += ["-H", f"X-Amzn-SageMaker-Custom-Attributes: {','.join(attributes)}"]
+    return producer + shlex.join([*command, "-d", body])
+
+
+def _example(features: Features) -> bytes:
+    example = examples.from_json({"examples": [features]}).example_list.examples[0]
+    return example.SerializeToString(deterministic=True)
+
+
+def _shape(spec: TensorSpec) -> list[int]:
+    shape = (1,) if spec.shape is None else spec.shape
+    free = (1, _IMAGE_SIDE, _IMAGE_SIDE, 3) if len(shape) == 4 else (1,) * len(shape)
+    return [size if size >= 0 else guess for size, guess in zip(shape, free, strict=True)]
+
+
+def _zeros(spec: TensorSpec) -> Any:
+    return np.full(_shape(spec), _ZEROS[spec.dtype.kind]).tolist()
+
+
+def _expression(spec: TensorSpec) -> str:
+    text = repr(_ZEROS[spec.dtype.kind]).replace("'", '"')
+    for size in reversed(_shape(spec)):
+        text = f"[{text}] * {size}"
+    return text
