@@ -1,0 +1,6 @@
+"""What an inference.py may import. Everything else in this package is private."""
+
+from sagemaker_tfs.errors import RequestError
+from sagemaker_tfs.scripts.context import Context
+
+__all__ = ["Context", "RequestError"]

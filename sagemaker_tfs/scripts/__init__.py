@@ -1,0 +1,1 @@
+"""Run a user's inference.py in a process of its own, and talk to it."""

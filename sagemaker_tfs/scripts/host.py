@@ -1,0 +1,54 @@
+"""The process that runs one script: python -m sagemaker_tfs.scripts.host SCRIPT SOCKET THREADS.
+
+It imports as little as it can, and nothing of the server's that needs NumPy or protobuf, so a
+script may pin any release of those. THREADS of 0 means gevent, as on AWS.
+"""
+
+import importlib.util
+import socket
+import sys
+import traceback
+from pathlib import Path
+from types import ModuleType
+
+_HANDLERS = ("handler", "input_handler", "output_handler")
+
+
+def main(script: Path, address: str, threads: int) -> None:
+    if not threads:
+        from gevent import monkey
+
+        monkey.patch_all()
+    sys.dont_write_bytecode = True  # the model directory is not ours to write in
+    sys.argv = [str(script)]
+    library = script.parent / "lib"
+    sys.path[:0] = [str(script.parent), str(library)]
+    try:
+        from sagemaker_tfs.scripts.handlers import Handlers
+
+        module = _import(script)
+        found = {name: getattr(module, name) for name in _HANDLERS if hasattr(module, name)}
+    except BaseException as error:
+        traceback.print_exc()
+        cause = " ".join(traceback.format_exception_only(error)[-1].split())
+        line = f", line {error.lineno}" if isinstance(error, SyntaxError) else ""
+        sys.exit(f"cannot import {script}{line}: {cause}")
+    if not found or not all(map(callable, found.values())):
+        sys.exit(f"{script} must define a function named handler, input_handler or output_handler")
+    listener = socket.socket(socket.AF_UNIX)
+    listener.bind(address)
+    listener.listen(4096)
+    Handlers(found, threads).serve(listener)
+
+
+def _import(script: Path) -> ModuleType:
+    spec = importlib.util.spec_from_file_location(script.stem, script)
+    if spec is None or spec.loader is None:
+        raise ImportError("expected a .py file")
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), sys.argv[2], int(sys.argv[3]))
