@@ -1,0 +1,1 @@
+"""S3, model archives and SageMaker endpoints."""
