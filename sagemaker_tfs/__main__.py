@@ -1,0 +1,3 @@
+from sagemaker_tfs.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""The sagemaker-tfs command, one module per subcommand."""

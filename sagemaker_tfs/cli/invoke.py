@@ -1,0 +1,96 @@
+"""Send a file to an endpoint or to a local server, and print the reply."""
+
+import argparse
+import sys
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from sagemaker_tfs.errors import SetupError
+
+_CONTENT_TYPES = {
+    ".json": "application/json",
+    ".jsonl": "application/jsonlines",
+    ".ndjson": "application/jsonlines",
+    ".csv": "text/csv",
+    ".tsv": "text/csv",
+    ".npy": "application/x-npy",
+    ".npz": "application/x-npz",
+    ".jpg": "image/jpeg",
+    ".jpeg": "image/jpeg",
+    ".png": "image/png",
+    ".tfrecord": "application/x-tfrecord",
+    ".tfrecords": "application/x-tfrecord",
+}
+_HEADERS = {
+    "ContentType": "Content-Type",
+    "Accept": "Accept",
+    "CustomAttributes": "X-Amzn-SageMaker-Custom-Attributes",
+    "TargetModel": "X-Amzn-SageMaker-Target-Model",
+}
+_TIMEOUT_SECONDS = 3600
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    target = parser.add_mutually_exclusive_group(required=True)
+    target.add_argument("--endpoint", metavar="NAME", help="a SageMaker endpoint")
+    target.add_argument("--url", help="a server, such as http://127.0.0.1:8080")
+    parser.add_argument("file", metavar="FILE", help="the body, or - for standard input")
+    parser.add_argument("--content-type", help="default: by the file's extension")
+    parser.add_argument("--accept", help="default: application/json")
+    parser.add_argument("--attributes", help="such as tfs-model-name=iris,tfs-model-version=2")
+    parser.add_argument("--target-model", help="the model, on a multi-model endpoint")
+    parser.add_argument("--region", help="default: your AWS configuration's")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    is_stdin = arguments.file == "-"
+    body = sys.stdin.buffer.read() if is_stdin else Path(arguments.file).read_bytes()
+    suffix = ".json" if is_stdin else Path(arguments.file).suffix.lower()
+    given = {
+        "ContentType": arguments.content_type or _CONTENT_TYPES.get(suffix),
+        "Accept": arguments.accept,
+        "CustomAttributes": arguments.attributes,
+        "TargetModel": arguments.target_model,
+    }
+    if not given["ContentType"]:
+        raise SetupError(
+            f"expected a file ending in {', '.join(_CONTENT_TYPES)}, got {arguments.file!r}; "
+            "name its type with --content-type"
+        )
+    fields = {name: value for name, value in given.items() if value}
+    if arguments.url:
+        reply = _call_url(arguments.url, body, fields)
+    else:
+        reply = _call_endpoint(arguments.endpoint, arguments.region, body, fields)
+    is_json = reply.startswith(b"{") and reply.endswith(b"}")
+    sys.stdout.buffer.write(reply + b"\n" * is_json)
+
+
+def _call_url(url: str, body: bytes, fields: dict[str, str]) -> bytes:
+    import requests
+
+    url = url if "://" in url else f"http://{url}"
+    if not urlsplit(url).path.strip("/"):
+        url = url.rstrip("/") + "/invocations"
+    headers = {_HEADERS[name]: value for name, value in fields.items()}
+    try:
+        reply = requests.post(url, data=body, headers=headers, timeout=_TIMEOUT_SECONDS)
+    except requests.ConnectionError:
+        raise SetupError(f"cannot reach {url}; is the server running?") from None
+    if not reply.ok:
+        raise SetupError(f"{url} answered {reply.status_code}: {reply.text[:2048]}")
+    return reply.content
+
+
+def _call_endpoint(name: str, region: str | None, body: bytes, fields: dict[str, Any]) -> bytes:
+    import boto3
+    from botocore.config import Config
+
+    from sagemaker_tfs.aws.session import doing
+
+    # No retries, since a model may have state.
+    config = Config(read_timeout=_TIMEOUT_SECONDS, retries={"total_max_attempts": 1})
+    with doing(f"invoke {name}"):
+        client = boto3.client("sagemaker-runtime", region_name=region, config=config)
+        return client.invoke_endpoint(EndpointName=name, Body=body, **fields)["Body"].read()

@@ -1,0 +1,47 @@
+"""Parse the command line. Each subcommand imports its heavy modules only when it runs."""
+
+import argparse
+import logging
+import os
+import sys
+from importlib.metadata import version
+
+from sagemaker_tfs import logs
+from sagemaker_tfs.cli import delete, deploy, import_model, inspect, invoke, package, serve
+from sagemaker_tfs.errors import SetupError
+
+_COMMANDS = {
+    "serve": serve,
+    "inspect": inspect,
+    "import": import_model,
+    "package": package,
+    "deploy": deploy,
+    "invoke": invoke,
+    "delete": delete,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="sagemaker-tfs", description="Serve TensorFlow models.")
+    parser.add_argument(
+        "--version", action="version", version=f"%(prog)s {version('sagemaker-tfs')}"
+    )
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, module in _COMMANDS.items():
+        module.add_arguments(
+            commands.add_parser(name, help=module.__doc__, description=module.__doc__)
+        )
+    arguments = parser.parse_args()
+    logs.configure(logging.INFO)
+    code = 0
+    try:
+        _COMMANDS[arguments.command].run(arguments)
+    except (SetupError, OSError) as error:
+        print(f"error: {logs.one_line(error)}", file=sys.stderr)
+        code = 1
+    except KeyboardInterrupt:
+        code = 130
+    if arguments.command == "serve":  # a load that is still in a thread must not hold up the exit
+        sys.stderr.flush()
+        os._exit(code)
+    sys.exit(code)

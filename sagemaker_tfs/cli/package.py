@@ -1,0 +1,31 @@
+"""Check a model folder and write it as a reproducible model.tar.gz."""
+
+import argparse
+import logging
+import os
+from pathlib import Path
+
+log = logging.getLogger(__name__)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model_dir", type=Path, metavar="MODEL_DIR")
+    parser.add_argument("-o", "--output", type=Path, default=Path("model.tar.gz"), metavar="FILE")
+    parser.add_argument("--code", type=Path, metavar="DIR", help="a folder to pack as code/")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    write(arguments.model_dir, arguments.output, arguments.code)
+    print(f"wrote {arguments.output} ({arguments.output.stat().st_size:,} bytes)")
+
+
+def write(model_dir: Path, output: Path, code: Path | None = None) -> None:
+    from sagemaker_tfs.aws import packaging
+    from sagemaker_tfs.models import discovery, script_files
+
+    layout = discovery.scan(model_dir)
+    packaging.package(layout, output, code)
+    program = os.environ.get("SAGEMAKER_PROGRAM")
+    script = script_files.find(layout.root / "code", program)
+    for warning in layout.warnings + ([] if code else script_files.strays(layout, script, program)):
+        log.warning("%s", warning)

@@ -1,0 +1,49 @@
+"""Serve the models in a folder or an archive."""
+
+import argparse
+import os
+
+from sagemaker_tfs import logs, settings
+
+# Each option, and the variable that it overrides.
+_OPTIONS = {
+    "model_dir": "SAGEMAKER_TFS_MODEL_DIR",
+    "--host": "SAGEMAKER_TFS_HOST",
+    "--port": "SAGEMAKER_BIND_TO_PORT",
+    "--grpc-port": "SAGEMAKER_TFS_GRPC_PORT",
+    "--engine": "SAGEMAKER_TFS_ENGINE",
+    "--watch": "SAGEMAKER_TFS_WATCH",
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    def add(option: str, text: str, **details: str) -> None:
+        parser.add_argument(option, help=f"{text} [{_OPTIONS[option]}]", **details)  # type: ignore[arg-type]
+
+    add(
+        "model_dir",
+        "a folder or a model.tar.gz; default /opt/ml/model",
+        nargs="?",
+        metavar="MODEL_DIR",
+    )
+    add("--host", "the address to listen on; default 127.0.0.1")
+    add("--port", "the HTTP port; default 8080")
+    add("--grpc-port", "the gRPC port; off by default")
+    add("--engine", "what runs the models; default auto", metavar="|".join(settings.ENGINES))
+    add("--watch", "follow new and removed versions and labels", action="store_const", const="true")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    given = {
+        option: value
+        for option in _OPTIONS
+        if (value := getattr(arguments, option.lstrip("-").replace("-", "_"))) is not None
+    }
+    environ = {**os.environ, **{_OPTIONS[option]: value for option, value in given.items()}}
+    parsed = settings.load(
+        settings.Variables(environ, {_OPTIONS[option]: option for option in given})
+    )
+    logs.configure(parsed.log_level)
+    from sagemaker_tfs.supervisor import server
+
+    server.serve(parsed)

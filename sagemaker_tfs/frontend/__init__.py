@@ -1,0 +1,1 @@
+"""What runs in gunicorn: the Falcon app, the gRPC port, admission and telemetry."""

@@ -1,0 +1,66 @@
+"""gunicorn's arbiter: python -m sagemaker_tfs.frontend.main RUNTIME_FOLDER LISTENING_FD."""
+
+import logging
+import pickle
+import sys
+from pathlib import Path
+from typing import Any
+
+from gunicorn.app.base import BaseApplication
+from prometheus_client import multiprocess
+
+from sagemaker_tfs import logs
+from sagemaker_tfs.backend.balancing import Load
+from sagemaker_tfs.backend.table import shared_counters
+from sagemaker_tfs.frontend.runtime import Runtime
+from sagemaker_tfs.frontend.worker import DRAIN_SECONDS, DrainingWorker
+from sagemaker_tfs.settings import Settings
+
+
+class FrontEnd(BaseApplication):  # type: ignore[misc]
+    def __init__(self, settings: Settings, folder: Path, descriptor: int) -> None:
+        self._settings = settings
+        self._folder = folder
+        self._descriptor = descriptor
+        self._load = Load(folder, settings.workers)
+        self._restarts = shared_counters(folder / "worker-restarts", 1)
+        super().__init__()
+
+    def load_config(self) -> None:
+        level = self._settings.log_level
+        options = {
+            "bind": f"fd://{self._descriptor}",
+            "backlog": 4096,
+            "workers": self._settings.workers,
+            "worker_class": DrainingWorker,
+            "worker_tmp_dir": str(self._folder),
+            "timeout": 60,  # of the event loop's heartbeat, not of a request
+            "graceful_timeout": int(DRAIN_SECONDS) + 2,
+            "loglevel": "debug" if level == logging.DEBUG else "warning",
+            "control_socket_disable": True,
+            "pre_fork": self._assign_slot,
+            "child_exit": self._forget_worker,
+        }
+        for name, value in options.items():
+            self.cfg.set(name, value)
+
+    def runtime_for(self, slot: int) -> Runtime:
+        self._load.forget(slot)
+        self._load.act_as(slot)
+        return Runtime(self._settings, self._folder, self._load, lambda: self._restarts[0])
+
+    def _assign_slot(self, arbiter: Any, worker: DrainingWorker) -> None:
+        taken = {other.slot for other in arbiter.WORKERS.values()}
+        worker.slot = min(set(range(self._settings.workers)) - taken, default=0)
+
+    def _forget_worker(self, _: Any, worker: DrainingWorker) -> None:
+        self._restarts[0] += 1
+        self._load.forget(worker.slot)
+        multiprocess.mark_process_dead(worker.pid)  # type: ignore[no-untyped-call]
+
+
+if __name__ == "__main__":
+    folder = Path(sys.argv[1])
+    settings = pickle.loads((folder / "settings").read_bytes())
+    logs.configure(settings.log_level)
+    FrontEnd(settings, folder, int(sys.argv[2])).run()

@@ -1,0 +1,64 @@
+"""Refuse a load with 507 while there is still memory to refuse it with."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import psutil
+
+from sagemaker_tfs import resources
+from sagemaker_tfs.errors import OutOfResources
+from sagemaker_tfs.models import saved_model
+from sagemaker_tfs.models.discovery import Model
+from sagemaker_tfs.settings import MEGABYTE
+
+ENGINE_BYTES = {"tfs": 100 * MEGABYTE, "neuron": 200 * MEGABYTE, "embedded": 350 * MEGABYTE}
+SCRIPT_BYTES = 50 * MEGABYTE
+_USABLE = 0.9  # the rest is for requests
+
+
+def model_bytes(model: Model) -> int:
+    """Loading holds a file's contents and the tensors made from them at the same time."""
+    files = (
+        entry for folder in model.versions.values() for entry in saved_model.fingerprint(folder)
+    )
+    return 2 * sum(size for _, size, _ in files) + 5 * MEGABYTE
+
+
+class MemoryGuard:
+    def __init__(self, own_limit: int | None) -> None:
+        self._own_limit = own_limit
+        self._lock = threading.Lock()
+        self._reserved = 0  # for loads in progress, which do not show yet
+
+    @contextmanager
+    def reserve(self, name: str, needed: int) -> Iterator[None]:
+        with self._lock:
+            self.check(name, self._reserved + needed)
+            self._reserved += needed
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._reserved -= needed
+
+    def check(self, name: str, needed: int = 0) -> None:
+        readings = [resources.memory()]
+        if self._own_limit:
+            readings.append(resources.Memory(_used_by_this_server(), self._own_limit))
+        for used, limit in readings:
+            if used + needed > limit * _USABLE:
+                raise OutOfResources(
+                    f"Memory exhausted: no room for model {name}. {used // MEGABYTE} MB of "
+                    f"{limit // MEGABYTE} MB are in use, and about {needed // MEGABYTE} MB more "
+                    f"would pass {_USABLE:.0%}"
+                )
+
+
+def _used_by_this_server() -> int:
+    total = 0
+    for process in (psutil.Process(), *psutil.Process().children(recursive=True)):
+        with suppress(psutil.Error):
+            info = process.memory_full_info()
+            total += getattr(info, "pss", info.rss)
+    return total

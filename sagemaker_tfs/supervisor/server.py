@@ -1,0 +1,150 @@
+"""The life of `sagemaker-tfs serve`: start everything, wait, and stop it in order."""
+
+import logging
+import os
+import pickle
+import queue
+import resource
+import signal
+import socket
+import sys
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+from sagemaker_tfs.backend.balancing import Load
+from sagemaker_tfs.errors import ServingError, SetupError
+from sagemaker_tfs.settings import Settings
+from sagemaker_tfs.supervisor import control, launch, ports, single_model
+from sagemaker_tfs.supervisor.catalog import Catalog
+from sagemaker_tfs.supervisor.children import Children, in_background
+from sagemaker_tfs.supervisor.keeper import Keeper
+from sagemaker_tfs.supervisor.multi_model import MultiModel
+from sagemaker_tfs.supervisor.watcher import Watcher
+from sagemaker_tfs.supervisor.workspace import Workspace
+
+log = logging.getLogger(__name__)
+_FRONT_END_STOP_SECONDS = 23.5
+_LONGEST_TEMP_PATH = 70  # a Unix socket's whole path must fit in about 100 bytes
+
+
+class FrontEndKeeper(Keeper):
+    """Keeps gunicorn's arbiter, which keeps the workers. Connections queue while it restarts."""
+
+    kind = "gunicorn"
+
+    def __init__(self, workspace: Workspace, listener: socket.socket) -> None:
+        super().__init__(workspace, "gunicorn")
+        self._listener = listener
+
+    def launch(self) -> None:
+        folder, descriptor = self.workspace.folder, self._listener.fileno()
+        (metrics := folder / "metrics").mkdir(exist_ok=True)
+        for stale in metrics.glob("gauge_live*"):
+            stale.unlink()
+        environment = {
+            **os.environ,
+            "PROMETHEUS_MULTIPROC_DIR": str(metrics),
+            "OPENBLAS_NUM_THREADS": "1",  # workers do no linear algebra
+        }
+        command = [
+            sys.executable,
+            "-P",
+            "-m",
+            "sagemaker_tfs.frontend.main",
+            str(folder),
+            str(descriptor),
+        ]
+        self.child = self.workspace.children.spawn(
+            command, environment, capture=False, pass_fds=[descriptor]
+        )
+
+
+def serve(settings: Settings) -> None:
+    """Return after SIGTERM or Ctrl-C. Raise SetupError, after cleaning up, for any other end."""
+    endings: queue.SimpleQueue[str | None] = queue.SimpleQueue()  # safe in a signal handler
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
+        if signal.getsignal(number) is not signal.SIG_IGN or number != signal.SIGHUP:  # nohup
+            signal.signal(number, lambda *_: endings.put(None))
+    with suppress(ValueError, OSError):  # every stalled client holds a descriptor
+        most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 1 << 20), most))
+    program = launch.choose(settings)
+    listener = ports.listen(settings.host, settings.port, "--port (SAGEMAKER_BIND_TO_PORT)")
+    if settings.grpc_port:  # workers share it, so they would not notice another server on it
+        ports.listen(
+            settings.host, settings.grpc_port, "--grpc-port (SAGEMAKER_TFS_GRPC_PORT)"
+        ).close()
+    log.info("engine: %s", program)
+    folder = _runtime_folder()
+    (folder / "settings").write_bytes(pickle.dumps(settings))
+    children = Children(folder)
+    workspace = Workspace(
+        settings, folder, children, program, Load(folder, settings.workers), endings.put
+    )
+    catalog = Catalog(workspace)
+    front_end = FrontEndKeeper(workspace, listener)
+    try:
+        front_end.start()
+        in_background(_start, workspace, catalog)
+        cause = _wait(endings)
+        was_serving, catalog.phase = catalog.phase == "serving", "stopping"
+        catalog.publish()
+        listener.close()
+        if was_serving:
+            log.info("stopping: finishing the requests in progress")
+        front_end.stop(_FRONT_END_STOP_SECONDS if was_serving else 0)
+        for keeper in catalog.keepers():
+            keeper.release()
+    finally:
+        logging.disable()  # nothing may follow the cause
+        children.close()
+    if cause:
+        raise SetupError(cause)
+
+
+def _wait(endings: queue.SimpleQueue[str | None]) -> str | None:
+    while True:  # a signal that another thread receives does not interrupt the wait
+        with suppress(queue.Empty):
+            return endings.get(timeout=0.1)
+
+
+def _runtime_folder() -> Path:
+    try:
+        is_short = len(os.fsencode(tempfile.gettempdir())) <= _LONGEST_TEMP_PATH
+        return Path(tempfile.mkdtemp(prefix="smtfs-", dir=None if is_short else "/tmp"))
+    except OSError as error:
+        raise SetupError(f"a writable temporary folder is needed; set TMPDIR ({error})") from None
+
+
+def _start(workspace: Workspace, catalog: Catalog) -> None:
+    settings = workspace.settings
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(settings.host, settings.host)
+    host = f"[{host}]" if ":" in host else host
+    origin = f"http://{host}:{settings.port}"
+    try:
+        workspace.assignments = launch.assign_devices(
+            workspace.program, settings, workspace.children
+        )
+        if settings.multi_model:
+            models = MultiModel(workspace, catalog)
+            control.start(workspace.folder / "control", models)
+            summary = models.start(origin)
+        else:
+            summary = single_model.start(workspace, catalog, origin)
+    except Exception as error:
+        if not isinstance(error, SetupError | ServingError | OSError):
+            log.exception("the start failed")
+        workspace.give_up(str(error) or type(error).__name__)
+        return
+    if catalog.phase != "starting":
+        return
+    addresses = origin + (f", gRPC {host}:{settings.grpc_port}" if settings.grpc_port else "")
+    processes = (
+        f"engine: {len(workspace.assignments)} x {workspace.program}; workers: {settings.workers}"
+    )
+    log.info("\n  ".join([f"ready at {addresses}", processes, *summary]))
+    catalog.phase = "serving"
+    catalog.publish()
+    if settings.watch:
+        Watcher(workspace, catalog).run()
