@@ -31,6 +31,19 @@ class Classifier(tf.Module):
         species = tf.gather(self.species, tf.argmax(probabilities, axis=1))
         return {"species": species, "probabilities": probabilities}
 
+    def parse(self, examples: tf.Tensor) -> tf.Tensor:
+        features = {"measurements": tf.io.FixedLenFeature([4], tf.float32)}
+        return tf.io.parse_example(examples, features)["measurements"]
+
+    @tf.function(input_signature=[tf.TensorSpec([None], tf.string, "inputs")])
+    def classify(self, inputs: tf.Tensor) -> dict[str, tf.Tensor]:
+        scores = tf.nn.softmax(self.logits(self.parse(inputs)))
+        return {"classes": tf.broadcast_to(self.species, tf.shape(scores)), "scores": scores}
+
+    @tf.function(input_signature=[tf.TensorSpec([None], tf.string, "inputs")])
+    def confidence(self, inputs: tf.Tensor) -> dict[str, tf.Tensor]:
+        return {"outputs": tf.reduce_max(self.classify(inputs)["scores"], axis=1)}
+
 
 def main(output: str) -> None:
     iris = load_iris()
@@ -51,7 +64,12 @@ def main(output: str) -> None:
             variable.assign_sub(0.5 * gradient)
     correct = np.sum(np.argmax(model.logits(held_out), axis=1) == held_out_labels)
     print(f"{correct} of {len(held_out)} held-out flowers are classified correctly")
-    tf.saved_model.save(model, output, model.serve)
+    signatures = {
+        "serving_default": model.serve,
+        "classify": model.classify,
+        "confidence": model.confidence,
+    }
+    tf.saved_model.save(model, output, signatures)
 
 
 if __name__ == "__main__":

@@ -44,7 +44,7 @@ def rows(text: bytes, layout: Layout, lines_before: int = 0) -> Iterator[Row]:
         for cells in reader:
             last = reader.line_num
             # A line of just "" is an empty string, which some models take.
-            if cells == [""] or any(map(str.strip, cells)):
+            if (cells == [""] and not layout.padded) or any(map(str.strip, cells)):
                 yield lines_before + last, cells
     except csv.Error as error:
         raise InvalidInput(

@@ -2,10 +2,12 @@
 
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 from tensorflow.python.framework import op_def_registry
 
 from sagemaker_tfs.errors import SetupError
+from sagemaker_tfs.models.graphs import node_name
 
 _FUSED = {
     "_FusedConv2D": "Conv2D",
@@ -23,9 +25,12 @@ def standardise(graph: Any) -> None:
         outputs = _rewrite(function.node_def, functions, in_function=True)
         # Inside a function a reference names the op's output, which the split may have changed.
         for node in function.node_def:
-            node.input[:] = [outputs.get(source.partition(":")[0], source) for source in node.input]
+            node.input[:] = [
+                source if source[0] == "^" else outputs.get(node_name(source), source)
+                for source in node.input
+            ]
         for name, source in list(function.ret.items()):
-            function.ret[name] = outputs.get(source.partition(":")[0], source)
+            function.ret[name] = outputs.get(node_name(source), source)
 
 
 def _rewrite(nodes: Any, functions: set[str], in_function: bool) -> dict[str, str]:
@@ -42,6 +47,10 @@ def _rewrite(nodes: Any, functions: set[str], in_function: bool) -> dict[str, st
             if piece.op not in functions:
                 _clean(piece)
         result += [tf.compat.v1.NodeDef.FromString(piece.SerializeToString()) for piece in pieces]
+    by_name = {node.name: node for node in result}
+    for node in by_name.values():
+        if node.op == "DepthwiseConv2dNative":
+            result += _without_dilation(node, by_name, in_function)
     del nodes[:]
     nodes.extend(result)
     return outputs
@@ -58,6 +67,26 @@ def _clean(node: Any) -> None:
     dilations = node.attr["dilations"].list.i if "dilations" in node.attr else []
     if len(dilations) == 4 and dilations[0] != 1:  # old files wrote [h, w, 1, 1]
         dilations[:] = [1, dilations[0], dilations[1], 1]
+
+
+def _without_dilation(node: Any, by_name: dict[str, Any], in_function: bool) -> list[Any]:
+    """TensorFlow's CPU kernel cannot dilate, so spread the filter out with zeros instead."""
+    dilations = node.attr["dilations"].list.i if "dilations" in node.attr else []
+    if max(dilations, default=1) == 1:
+        return []
+    source = by_name.get(node_name(node.input[1]))
+    if source is None or source.op != "Const":
+        raise SetupError(f"node {node.name!r} is dilated, which needs its filter to be a constant")
+    kernel, down, across = tf.make_ndarray(source.attr["value"].tensor), *dilations[1:3]
+    height, width, *channels = kernel.shape
+    spread = np.zeros(((height - 1) * down + 1, (width - 1) * across + 1, *channels), kernel.dtype)
+    spread[::down, ::across] = kernel
+    constant = tf.compat.v1.NodeDef(name=f"{node.name}/dilated_filter", op="Const")
+    constant.attr["dtype"].CopyFrom(source.attr["dtype"])
+    constant.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(spread))
+    node.input[1] = constant.name + ":output:0" * in_function
+    del node.attr["dilations"]
+    return [constant]
 
 
 class _Splitter:

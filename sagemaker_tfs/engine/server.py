@@ -1,5 +1,6 @@
 """Load the models, then open the ports."""
 
+import gc
 import logging
 import math
 import os
@@ -30,6 +31,7 @@ _RULES = Rules(Limits(body_bytes=2**31, json_depth=256, tensor_elements=2**31), 
 
 
 def serve(flags: Flags) -> None:
+    gc.freeze()  # or every collection would walk all of TensorFlow
     scheduler = None
     if flags.enable_batching:
         parameters = serving.BatchingParameters()

@@ -70,6 +70,8 @@ class Session:
             )
         except tf.errors.OpError as error:
             raise _translated(error) from None
+        except UnicodeDecodeError as error:  # the graph's complaint quotes a binary input
+            raise errors.InvalidInput(error.object.decode(errors="backslashreplace")) from None
         finally:
             if options:
                 pywrap_tf_session.TF_DeleteBuffer(options)

@@ -1,0 +1,232 @@
+"""Real servers and engines as child processes, on free ports, with deadlines."""
+
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import sysconfig
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import requests
+from prometheus_client.parser import text_string_to_metric_families
+
+ROOT = Path(__file__).parents[2]
+DATA = ROOT / "tests/data"
+MODELS = DATA / "models"
+BIN = Path(sysconfig.get_path("scripts"))
+COMMAND = str(BIN / "sagemaker-tfs")
+REAL_BINARY = os.environ.get("SAGEMAKER_TFS_BINARY")
+ENGINE = REAL_BINARY or str(BIN / "sagemaker-tfs-engine")
+ATTRIBUTES = "X-Amzn-SageMaker-Custom-Attributes"
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def eventually(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        with suppress(requests.ConnectionError, ConnectionError):
+            if value := condition():
+                return value
+        time.sleep(0.05)
+    raise AssertionError(f"still false after {seconds} s: {condition}")
+
+
+def in_parallel(work, items, threads=8):
+    with ThreadPoolExecutor(threads) as pool:
+        return list(pool.map(work, items))
+
+
+def is_running(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def environment(**variables):
+    """Nothing of the caller's SageMaker settings applies, except the engine to test."""
+    kept = {k: v for k, v in os.environ.items() if not k.startswith(("SAGEMAKER_", "NEURON"))}
+    kept["SAGEMAKER_TFS_DRAIN_DELAY_SECONDS"] = "0"
+    if REAL_BINARY:
+        kept["SAGEMAKER_TFS_BINARY"] = REAL_BINARY
+    return kept | {name: str(value) for name, value in variables.items()}
+
+
+def run_command(*arguments, cwd=None, **variables):
+    return subprocess.run(
+        [COMMAND, *map(str, arguments)],
+        env=environment(**variables),
+        cwd=cwd,
+        capture_output=True,
+        text=True,
+        timeout=180,
+    )
+
+
+def last_line(text):
+    return text.strip().splitlines()[-1]
+
+
+def copy_model(name, target):
+    return Path(shutil.copytree(MODELS / name, target))
+
+
+def write(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text)
+    return path
+
+
+def write_program(path, source):
+    write(path, f"#!{sys.executable}\n{source}").chmod(0o755)
+    return path
+
+
+class Process:
+    def __init__(self, command, variables):
+        self._log = tempfile.NamedTemporaryFile("ab")  # noqa: SIM115
+        self.process = subprocess.Popen(
+            list(map(str, command)),
+            env=environment(**variables),
+            stdout=self._log,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+        )
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+
+    @property
+    def log(self):
+        return Path(self._log.name).read_text(errors="replace")
+
+    def wait_for(self, condition, seconds=120):
+        def check():
+            assert self.process.poll() is None, self.log
+            return condition()
+
+        try:
+            eventually(check, seconds)
+        except BaseException:
+            self.stop()
+            raise
+        return self
+
+    def family(self):
+        with suppress(psutil.NoSuchProcess):
+            return [p for p in psutil.Process(self.process.pid).children(True) if is_running(p)]
+        return []
+
+    def stop(self):
+        family = self.family()
+        self.process.send_signal(signal.SIGTERM)
+        try:
+            return self.process.wait(30)
+        finally:
+            self.process.kill()
+            for process in family:
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
+
+
+class Engine(Process):
+    def __init__(self, *flags):
+        port, rest_port = free_port(), free_port()
+        self.address, self.url = f"127.0.0.1:{port}", f"http://127.0.0.1:{rest_port}"
+        self.grpc_port = port
+        super().__init__([ENGINE, f"--port={port}", f"--rest_api_port={rest_port}", *flags], {})
+
+    def ready(self):
+        return self.wait_for(lambda: requests.get(f"{self.url}/v1/models/x", timeout=5).status_code)
+
+
+class Server(Process):
+    def __init__(self, model_dir, *options, grpc=False, command=COMMAND, **variables):
+        self.port = free_port()
+        self.url = f"http://127.0.0.1:{self.port}"
+        options = [*options, "--port", self.port]
+        if grpc:
+            self.address = f"127.0.0.1:{(grpc_port := free_port())}"
+            options += ["--grpc-port", grpc_port]
+        super().__init__([command, "serve", model_dir, *options], variables)
+
+    def ready(self):
+        return self.wait_for(lambda: self.ping() == 200)
+
+    def failure(self):
+        """Wait for a failed start, and return its last line."""
+        seen = set()
+        eventually(lambda: seen.update(self.family()) or self.process.poll() is not None, 120)
+        assert self.process.returncode != 0
+        assert not any(map(is_running, seen))
+        return last_line(self.log)
+
+    def ping(self):
+        return self.get("/ping").status_code
+
+    def get(self, path):
+        return requests.get(self.url + path, timeout=60)
+
+    def post(self, path, **options):
+        return requests.post(self.url + path, timeout=120, **options)
+
+    def invoke(self, body, kind=None, attributes=None, accept=None, path="/invocations", **options):
+        headers = {"Content-Type": kind, "Accept": accept, ATTRIBUTES: attributes}
+        headers |= options.pop("headers", {})
+        options["json" if isinstance(body, dict | list) else "data"] = body
+        return self.post(path, headers={k: v for k, v in headers.items() if v}, **options)
+
+    def predict(self, instances, attributes=None, path="/invocations"):
+        reply = self.invoke({"instances": instances}, attributes=attributes, path=path)
+        assert reply.status_code == 200, reply.text
+        return reply.json()["predictions"]
+
+    def load(self, name, url):
+        return self.post("/models", json={"model_name": name, "url": str(url)})
+
+    def unload(self, name):
+        return requests.delete(f"{self.url}/models/{name}", timeout=120)
+
+    def metric(self, name, **labels):
+        families = text_string_to_metric_families(self.get("/metrics").text)
+        return sum(
+            sample.value
+            for family in families
+            for sample in family.samples
+            if sample.name == f"sagemaker_tfs_{name}" and labels.items() <= sample.labels.items()
+        )
+
+    def matching(self, text):
+        found = []
+        for process in self.family():
+            with suppress(psutil.NoSuchProcess):
+                found += [process] * any(text in argument for argument in process.cmdline())
+        return found
+
+    def engines(self):
+        return [p for p in self.matching("--rest_api_port") if p.ppid() == self.process.pid]
+
+    def scripts(self):
+        return self.matching("sagemaker_tfs.scripts.host")
+
+    def workers(self):
+        return [p for p in self.matching("frontend.main") if p.ppid() != self.process.pid]
+
+
+def flags_of(process):
+    pairs = (argument[2:].partition("=") for argument in process.cmdline() if argument[:2] == "--")
+    return {name: value for name, _, value in pairs}

@@ -1,0 +1,71 @@
+"""The requests in the docs run as written, against the example."""
+
+import os
+import re
+import subprocess
+import sys
+
+import pytest
+import yaml
+
+from tests.support.servers import BIN, ROOT, Server, write
+
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
+EXAMPLE = ROOT / "examples/iris/model"
+
+
+def blocks(page):
+    return re.findall(r"^```(sh|python)\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+@pytest.fixture(scope="module")
+def server():
+    with Server(EXAMPLE, grpc=True).ready() as server:
+        yield server
+
+
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if blocks(p) and p.stem != "scripts"], ids=lambda page: page.name
+)
+def test_requests(server, page):
+    environment = os.environ | {"PATH": f"{BIN}:{os.environ['PATH']}"}
+    for language, code in blocks(page):
+        code = code.replace("127.0.0.1:8080", f"127.0.0.1:{server.port}").replace(
+            "127.0.0.1:8500", server.address
+        )
+        command = ["bash", "-ec", code] if language == "sh" else [sys.executable, "-c", code]
+        result = subprocess.run(
+            command, cwd=ROOT, env=environment, capture_output=True, text=True, timeout=120
+        )
+        assert result.returncode == 0 and result.stdout and '"error"' not in result.stdout, (
+            code,
+            result.stderr,
+        )
+
+
+def test_the_script(serve, tmp_path):
+    (tmp_path / "iris").symlink_to(EXAMPLE / "iris")
+    write(tmp_path / "code/inference.py", blocks(ROOT / "docs/scripts.md")[0][1])
+    assert serve(tmp_path).invoke({"flowers": [[5.1, 3.5, 1.4, 0.2]]}).text == "setosa"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [
+                re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings
+            ]
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("container/*.yaml")), ids=lambda path: path.name)
+def test_manifests_parse_and_use_real_settings(path):
+    assert all(yaml.safe_load_all(path.read_text()))
+    documented = (ROOT / "docs/settings.md").read_text()
+    assert all(
+        f"`{name}`" in documented
+        for name in re.findall(r"SAGEMAKER_\w+[A-Z]\b(?!_)", path.read_text())
+    )
