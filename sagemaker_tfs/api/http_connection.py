@@ -11,7 +11,7 @@ import sys
 import tempfile
 from collections import deque
 from collections.abc import Callable, Iterable
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from email.utils import formatdate
 from functools import lru_cache
@@ -22,6 +22,7 @@ import httptools
 
 from sagemaker_tfs import errors
 from sagemaker_tfs.codecs.compression import body_too_large
+from sagemaker_tfs.loop_socket import Stream
 from sagemaker_tfs.settings import MEGABYTE
 
 REFUSAL = "sagemaker_tfs.refusal"  # in the environ: an error for the app to render and count
@@ -29,7 +30,8 @@ STARTED = "sagemaker_tfs.started"
 IDLE_SECONDS = 75.0  # longer than the 60 s of common load balancers, so that they close first
 _LINGER_SECONDS = 10.0
 _LARGEST_HEAD = 65_536
-_READ_BYTES = 256 * 1024
+_FIRST_READ_BYTES = 16 * 1024  # which also bounds how many pipelined requests run in one turn
+_READ_BYTES = 1024 * 1024
 _SPILL_BYTES = 32 * MEGABYTE
 _BASE_ENVIRON = {
     "SERVER_NAME": "localhost",
@@ -49,20 +51,21 @@ class StreamBroken(Exception):
 class Server:
     app: Callable[..., Iterable[bytes]]
     body_limit: int
-    pause: Callable[[], object] = lambda: None  # lets other connections run
+    wrap: Callable[[socket.socket], Stream] = lambda accepted: accepted
     keep_alive: bool = True
     held_bytes: int = 0
     busy: set["Connection"] = field(default_factory=set)
 
-    def serve(self, client: socket.socket) -> None:
-        with client, suppress(OSError, StreamBroken):
-            client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    def serve(self, accepted: socket.socket) -> None:
+        with suppress(OSError):
+            accepted.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        with closing(self.wrap(accepted)) as client, suppress(OSError, StreamBroken):
             client.settimeout(IDLE_SECONDS)
             Connection(self, client).run()
 
 
 class Connection:
-    def __init__(self, server: Server, client: socket.socket) -> None:
+    def __init__(self, server: Server, client: Stream) -> None:
         self._server = server
         self._client = client
         self._parser = httptools.HttpRequestParser(self)
@@ -147,7 +150,7 @@ class Connection:
 
     def _read(self) -> bool:
         try:
-            data = self._client.recv(_READ_BYTES)
+            data = self._client.recv(_READ_BYTES if self._in_request else _FIRST_READ_BYTES)
         except TimeoutError:
             self._refusal = errors.from_status(408, f"nothing came for {IDLE_SECONDS:g} s")
             return self._in_request
@@ -202,16 +205,12 @@ class Connection:
             self._spill = tempfile.TemporaryFile()  # noqa: SIM115
             self._spill.writelines(self._pieces)
             self._pieces = []
-        if received == _READ_BYTES:
-            server.pause()
 
     def _answer_complete(self) -> bool:
         answered = bool(self._complete)
         while self._complete:
             if not self._answer(*self._complete.popleft()):
                 return False
-            if self._complete:
-                self._server.pause()
         if self._refusal:
             self._refuse()
             return False
@@ -233,7 +232,7 @@ class Connection:
         self._client.settimeout(1.0)
         deadline = monotonic() + _LINGER_SECONDS
         while self._client.recv(_READ_BYTES) and monotonic() < deadline:
-            self._server.pause()
+            pass
 
     def _start_response(self, status: str, headers: list[tuple[str, str]]) -> None:
         self._status, self._reply_headers = status, headers

@@ -1,7 +1,7 @@
 """One call of /invocations that goes through a model's inference.py."""
 
 from collections.abc import Generator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 from sagemaker_tfs.api import media
@@ -116,12 +116,13 @@ def _started(chunks: Generator[bytes, None, None]) -> Generator[bytes, None, Non
 def _forward(call: Invocation, payload: bytes | wire.Packed | None, as_json: bool) -> Reply:
     """Run the model on what input_handler gave or, if there is none, on the request's body."""
     if as_json:
-        call = replace(call, reply_type=media.JSON)
+        call.reply_type = media.JSON
     if payload is None:
         return call.run()
     if isinstance(payload, bytes):
         call.trace.body_bytes = len(payload)
-        return replace(call, body=payload, content_type=media.JSON).run()
+        call.body, call.content_type = payload, media.JSON
+        return call.run()
     prepared = call.prepare(partial(_fit, payload), _size(payload))
     return call.encode(call.kserve.inference.predict_rows(prepared, call.trace))
 

@@ -36,6 +36,7 @@ class _Queue:
     rows: int = 0
     running: int = 0
     timer: Any = None
+    is_due: bool = False
 
 
 class Batcher:
@@ -47,6 +48,7 @@ class Batcher:
         self._client = client
         self._settings = settings
         self._observe = observe
+        self._loop = gevent.get_hub().loop
         self._queues: dict[Hashable, _Queue] = {}
         self._unmergeable: WeakSet[Signature] = WeakSet()
         self.metadata = client.metadata
@@ -70,7 +72,9 @@ class Batcher:
         waiting = _Waiting(call, trace, rows, monotonic())
         queue.waiting.append(waiting)
         queue.rows += rows
-        self._dispatch(queue)
+        if not queue.is_due:  # after the loop's turn, so that requests that came together merge
+            queue.is_due = True
+            self._loop.run_callback(self._dispatch, queue)
         try:
             prediction: Prediction | None = waiting.result.get()
         finally:
@@ -96,7 +100,7 @@ class Batcher:
         return rows if 0 < rows <= self._settings.max_rows and not odd else None
 
     def _dispatch(self, queue: _Queue) -> None:
-        settings = self._settings
+        settings, queue.is_due = self._settings, False
         while queue.waiting and queue.running < settings.threads * queue.engines:
             wait = queue.waiting[0].since + settings.timeout_micros / 1e6 - monotonic()
             if queue.running >= queue.engines and queue.rows < settings.max_rows and wait > 0:

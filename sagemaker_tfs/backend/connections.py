@@ -6,6 +6,7 @@ from time import monotonic
 import gevent.socket
 
 from sagemaker_tfs.backend.rpc import NotSent
+from sagemaker_tfs.loop_socket import LoopSocket
 
 # A server may close a connection that has long been idle just as a request is written to it.
 _LONGEST_IDLE = 5.0
@@ -14,16 +15,16 @@ _LONGEST_IDLE = 5.0
 class Pool:
     def __init__(self, address: tuple[str, int] | str) -> None:
         self._address = address
-        self._idle: list[tuple[float, socket.socket]] = []
+        self._idle: list[tuple[float, LoopSocket]] = []
         self._closed = False
         self.lent = 0
 
-    def take(self) -> socket.socket:
+    def take(self) -> LoopSocket:
         connection = self._reusable() or self._connect()
         self.lent += 1
         return connection
 
-    def give_back(self, connection: socket.socket, reusable: bool) -> None:
+    def give_back(self, connection: LoopSocket, reusable: bool) -> None:
         self.lent -= 1
         if reusable and not self._closed:
             self._idle.append((monotonic(), connection))
@@ -35,21 +36,15 @@ class Pool:
         while self._idle:
             self._idle.pop()[1].close()
 
-    def _reusable(self) -> socket.socket | None:
+    def _reusable(self) -> LoopSocket | None:
         while self._idle:
             since, connection = self._idle.pop()
-            try:
-                if monotonic() - since < _LONGEST_IDLE:
-                    # The plain socket does not wait. Anything to read means the peer has gone.
-                    connection._sock.recv(1)  # type: ignore[attr-defined]
-            except BlockingIOError:
+            if monotonic() - since < _LONGEST_IDLE and connection.is_quiet():
                 return connection
-            except OSError:
-                pass
             connection.close()
         return None
 
-    def _connect(self) -> socket.socket:
+    def _connect(self) -> LoopSocket:
         is_tcp = isinstance(self._address, tuple)
         connection: socket.socket = gevent.socket.socket(
             socket.AF_INET if is_tcp else socket.AF_UNIX
@@ -61,4 +56,4 @@ class Pool:
         except OSError as error:
             connection.close()
             raise NotSent(str(error)) from None
-        return connection
+        return LoopSocket(connection)

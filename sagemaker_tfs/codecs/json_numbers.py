@@ -18,6 +18,7 @@ from sagemaker_tfs.tensors.dtypes import MAX_RANK, Array, DType
 # Small enough to stay in the CPU's cache, and to let other threads run between pieces.
 PIECE_BYTES = 1 << 17
 _NOT_SKELETON = bytes(byte for byte in range(256) if byte not in b"[],")
+_OPEN, _CLOSE = b"[]"
 _STARTS_EMPTY = re.compile(rb"[\[\s]*\]")
 _parsers = threading.local()
 
@@ -63,7 +64,8 @@ class NumberList:
             cut = body.find(b",", position + PIECE_BYTES, end)
             cut = end if cut < 0 else cut
             parts.append(body[position:cut].translate(None, _NOT_SKELETON))
-            depth += parts[-1].count(b"[") - parts[-1].count(b"]")
+            marks = np.frombuffer(parts[-1], np.uint8)
+            depth += int(np.count_nonzero(marks == _OPEN) - np.count_nonzero(marks == _CLOSE))
             cuts.append((cut, depth))
             position = cut + 1
         return cls(body, start, end, b",".join(parts), cuts) if cuts and depth == 0 else None
@@ -80,8 +82,9 @@ class NumberList:
         regular = item = b""
         for level in range(1, rank + 1):
             item = regular
-            first_list = self.skeleton.find(b"]" * level) + level - (rank - level)
-            length = len(self.skeleton) if level == rank else first_list
+            length = len(self.skeleton)
+            if level < rank:  # that of the first list at this level
+                length = self.skeleton.find(b"]" * level) + level - (rank - level)
             shape.insert(0, max((length - 1) // (len(item) + 1), 1))
             regular = b"".join((b"[", (item + b",") * (shape[0] - 1), item, b"]"))
         if regular != self.skeleton:

@@ -77,7 +77,7 @@ def _without_dilation(node: Any, by_name: dict[str, Any], in_function: bool) -> 
     source = by_name.get(node_name(node.input[1]))
     if source is None or source.op != "Const":
         raise SetupError(f"node {node.name!r} is dilated, which needs its filter to be a constant")
-    kernel, down, across = tf.make_ndarray(source.attr["value"].tensor), *dilations[1:3]
+    kernel, down, across = tf.make_ndarray(source.attr["value"].tensor), dilations[1], dilations[2]
     height, width, *channels = kernel.shape
     spread = np.zeros(((height - 1) * down + 1, (width - 1) * across + 1, *channels), kernel.dtype)
     spread[::down, ::across] = kernel

@@ -19,6 +19,7 @@ from sagemaker_tfs.backend.table import Table
 from sagemaker_tfs.errors import ServingError
 from sagemaker_tfs.frontend import app, grpc_gateway
 from sagemaker_tfs.frontend.runtime import Runtime
+from sagemaker_tfs.loop_socket import LoopSocket
 
 DRAIN_SECONDS = 21.0  # with the rest of the stop, under SageMaker's 30 and our promised 25
 _TICK_SECONDS = 0.05
@@ -38,9 +39,7 @@ class DrainingWorker(Worker):  # type: ignore[misc]
         runtime = self.runtime
         sys.setswitchinterval(0.001)  # the loop must not wait long behind a decoding thread
         gc.freeze()
-        http = Server(
-            self.wsgi, runtime.settings.limits.body_bytes, pause=lambda: gevent.sleep(1e-6)
-        )
+        http = Server(self.wsgi, runtime.settings.limits.body_bytes, LoopSocket)
         listener = gevent.socket.socket(fileno=os.dup(self.sockets[0].fileno()))
         listener.setblocking(False)
         acceptor = gevent.server.StreamServer(listener, lambda client, _: http.serve(client))

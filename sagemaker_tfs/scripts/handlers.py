@@ -16,6 +16,7 @@ import grpc
 import requests
 
 from sagemaker_tfs import errors
+from sagemaker_tfs.loop_socket import LoopSocket, Stream
 from sagemaker_tfs.scripts import wire
 from sagemaker_tfs.scripts.context import Context
 
@@ -83,8 +84,9 @@ class Handlers:
             threading.Thread(target=self._converse, args=(connection,), daemon=True).start()
 
     def _converse(self, connection: socket.socket) -> None:
-        peer = wire.Peer(connection)
-        with connection, contextlib.suppress(OSError, _WorkerGone):
+        stream: Stream = connection if self._pool else LoopSocket(connection)
+        peer = wire.Peer(stream)
+        with contextlib.closing(stream), contextlib.suppress(OSError, _WorkerGone):
             while True:
                 kind, *request = peer.receive()
                 if kind == "probe":

@@ -10,10 +10,11 @@ A request is one exchange on one connection:
 """
 
 import marshal
-import socket
 import struct
 from collections.abc import Mapping
 from typing import Any
+
+from sagemaker_tfs.loop_socket import Stream
 
 Message = tuple[Any, ...]
 Packed = dict[str | None, tuple[str, tuple[int, ...], Any]]
@@ -22,7 +23,7 @@ _SMALL = 65_536
 
 
 class Peer:
-    def __init__(self, connection: socket.socket) -> None:
+    def __init__(self, connection: Stream) -> None:
         self._connection = connection
         self._buffer = b""
 
@@ -37,21 +38,20 @@ class Peer:
     def receive(self) -> Message:
         data = self._buffer
         while len(data) < _LENGTH.size:
-            if not (more := self._connection.recv(_SMALL)):
-                raise ConnectionResetError("the other process closed the connection")
-            data += more
+            data += self._read(_SMALL)
         end = _LENGTH.size + _LENGTH.unpack_from(data)[0]
         self._buffer = data[end:]
-        whole = memoryview(data)
-        if (filled := len(data)) < end:
-            whole = memoryview(bytearray(end))
-            whole[:filled] = data
-            while filled < end:
-                if not (count := self._connection.recv_into(whole[filled:])):
-                    raise ConnectionResetError("the other process closed the connection")
-                filled += count
-        message: Message = marshal.loads(whole[_LENGTH.size : end])
-        return message
+        if len(data) >= end:
+            return marshal.loads(data[_LENGTH.size : end])  # type: ignore[no-any-return]
+        whole = bytearray(data[_LENGTH.size :])
+        while (missing := end - _LENGTH.size - len(whole)) > 0:
+            whole += self._read(min(missing, 16 * _SMALL))
+        return marshal.loads(whole)  # type: ignore[no-any-return]
+
+    def _read(self, size: int) -> bytes:
+        if data := self._connection.recv(size):
+            return data
+        raise ConnectionResetError("the other process closed the connection")
 
 
 def pack(arrays: Any) -> Packed:

@@ -1,0 +1,86 @@
+"""A socket that yields to gevent's loop, at a fraction of the cost of gevent's own.
+
+Every protocol here takes turns, so a read waits first instead of failing first, and a write
+nearly always completes at once. This imports only gevent, since scripts' processes use it too.
+"""
+
+import socket
+from _socket import socket as PlainSocket  # never monkey-patched
+from typing import Any, Protocol
+
+import gevent
+
+_READABLE, _WRITABLE = 1, 2
+
+
+class Stream(Protocol):
+    def recv(self, size: int, /) -> bytes: ...
+
+    def sendall(self, data: bytes, /) -> None: ...
+
+    def settimeout(self, seconds: float, /) -> None: ...
+
+    def shutdown(self, how: int, /) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class LoopSocket:
+    def __init__(self, connected: socket.socket) -> None:
+        self._socket = PlainSocket(fileno=connected.detach())
+        self._socket.setblocking(False)
+        self._hub = gevent.get_hub()
+        self._readable = self._hub.loop.io(self._socket.fileno(), _READABLE)
+        self._timer: Any = None
+        self.shutdown = self._socket.shutdown
+
+    def settimeout(self, seconds: float) -> None:
+        if self._timer:
+            self._timer.close()
+        self._timer = self._hub.loop.timer(seconds)
+
+    def recv(self, size: int) -> bytes:
+        while True:
+            self._wait(self._readable)
+            try:
+                return self._socket.recv(size)
+            except BlockingIOError:
+                continue
+
+    def sendall(self, data: bytes) -> None:
+        rest: bytes | memoryview = data
+        while True:
+            try:
+                sent = self._socket.send(rest)
+            except BlockingIOError:
+                sent = 0
+            if sent == len(rest):
+                return
+            rest = memoryview(rest)[sent:]
+            with self._hub.loop.io(self._socket.fileno(), _WRITABLE) as writable:
+                self._wait(writable)
+
+    def is_quiet(self) -> bool:
+        """Say whether an idle connection is still open. Anything to read means that it is not."""
+        try:
+            self._socket.recv(1)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+        return False
+
+    def close(self) -> None:
+        for watcher in filter(None, (self._readable, self._timer)):
+            watcher.close()
+        self._socket.close()
+
+    def _wait(self, watcher: Any) -> None:
+        current, timer = gevent.getcurrent(), self._timer
+        watcher.start(current.switch)
+        if timer:
+            timer.start(current.throw, TimeoutError)
+        try:
+            self._hub.switch()
+        finally:
+            watcher.stop()
+            if timer:
+                timer.stop()
