@@ -16,8 +16,6 @@ spec:
         prometheus.io/port: "8080"
     spec:
       terminationGracePeriodSeconds: 30
-      # Or this Service's own SAGEMAKER_TFS_* address variables would be injected as settings.
-      enableServiceLinks: false
       securityContext: { runAsNonRoot: true, runAsUser: 1000 }
       containers:
         - name: server

@@ -225,6 +225,7 @@ def test_http_as_clients_speak_it(relaying):
     for request, status in (
         (b"not http\r\n\r\n", b"400"),
         (head + b"Transfer-Encoding: chunked\r\n\r\n0\r\n\r\n", b"400"),
+        (b"PURGE /ping HTTP/1.0\r\n\r\n", b"400"),
         (head + b"X: " + b"x" * 100_000, b"431"),
         (head.replace(b": 1\r", b": 99999999999\r") + b"\r\n", b"413"),
     ):

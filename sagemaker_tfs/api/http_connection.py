@@ -30,7 +30,7 @@ STARTED = "sagemaker_tfs.started"
 IDLE_SECONDS = 75.0  # longer than the 60 s of common load balancers, so that they close first
 _LINGER_SECONDS = 10.0
 _LARGEST_HEAD = 65_536
-_FIRST_READ_BYTES = 16 * 1024  # which also bounds how many pipelined requests run in one turn
+_HEAD_READ_BYTES = 16 * 1024  # which also bounds how many pipelined requests run in one turn
 _READ_BYTES = 1024 * 1024
 _SPILL_BYTES = 32 * MEGABYTE
 _BASE_ENVIRON = {
@@ -150,7 +150,8 @@ class Connection:
 
     def _read(self) -> bool:
         try:
-            data = self._client.recv(_READ_BYTES if self._in_request else _FIRST_READ_BYTES)
+            in_body = self._in_request and self._head_bytes < 0
+            data = self._client.recv(_READ_BYTES if in_body else _HEAD_READ_BYTES)
         except TimeoutError:
             self._refusal = errors.from_status(408, f"nothing came for {IDLE_SECONDS:g} s")
             return self._in_request

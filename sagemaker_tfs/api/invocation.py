@@ -94,13 +94,15 @@ class Invocation:
     def _json(self, kind: str) -> Answer | bytes | Reply:
         inference, depth = self.kserve.inference, self.settings.limits.json_depth
 
-        def parse() -> tuple[Any, bool, bool]:
+        def parse() -> tuple[Any, bool]:
             value, several = json_document.parse_records(self.body, depth)
-            return value, several, kserve_rest.is_request(value)
+            if kserve_rest.is_request(value):
+                value = kserve_rest.from_document(value, memoryview(b""))
+            return value, several
 
-        value, several, is_v2 = inference.compute(len(self.body), parse)
-        if is_v2:
-            return self._v2(kserve_rest.from_document(value, memoryview(b"")))
+        value, several = inference.compute(len(self.body), parse)
+        if isinstance(value, InferRequest):
+            return self._v2(value)
         body = None
         if tfs_json.is_document(value):
             document = value

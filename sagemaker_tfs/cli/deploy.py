@@ -71,6 +71,11 @@ def _archives(path: Path, scratch: Path, multi_model: bool) -> list[Path]:
     if multi_model and path.is_dir():
         layout = discovery.scan(path)
         if not any(model.path == layout.root for model in layout.models):
+            if (path / "code").is_dir():
+                raise SetupError(
+                    f"{path / 'code'} belongs to no model; put code/ inside each model's folder, "
+                    "or share it through SAGEMAKER_MULTI_MODEL_UNIVERSAL_BUCKET"
+                )
             tops = {model.path.relative_to(layout.root).parts[0] for model in layout.models}
             sources = sorted({*path.glob("*.tar.gz"), *(path / top for top in tops)}) or sources
     limit = settings.load_limits(settings.Variables(os.environ)).archive_bytes

@@ -24,8 +24,7 @@ class BadCell(Exception):
 class CellReader:
     """Converts the cells of one body, and remembers which decimal mark it uses."""
 
-    def __init__(self, separator: str, padded: bool) -> None:
-        self._padded = padded
+    def __init__(self, separator: str) -> None:
         self._may_use_commas = separator != ","
         self.uses_commas = False
 
@@ -39,7 +38,7 @@ class CellReader:
 
     def convert(self, cells: Sequence[str], dtype: DType) -> Array:
         if dtype.kind == "string":
-            return dtypes.strings([(c.strip() if self._padded else c).encode() for c in cells])
+            return dtypes.strings([cell.encode() for cell in cells])
         joined = "".join(cells)
         # float() and int() also take 1_000 and other scripts' digits.
         if dtype.kind != "bool" and joined.isascii() and "_" not in joined and not self.uses_commas:

@@ -86,11 +86,12 @@ def _one_plain_piece(body: bytes, signature: Signature, limits: Limits) -> Array
 
 
 def _batches(body: bytes, layout: Layout, signature: Signature) -> Iterator[Arrays]:
-    cells = CellReader(layout.separator, layout.padded)
+    cells = CellReader(layout.separator)
     start, line = 0, layout.skipped_lines
     for _ in range(line):
         start = match.end() if (match := _LINE_BREAK.search(body, start)) else len(body)
     spec = next(iter(signature.inputs.values()))
+    has_text = any(spec.dtype.kind == "string" for spec in signature.inputs.values())
     # Without quotes every line break ends a row, so the body can be cut at any of them.
     in_pieces = len(signature.inputs) == 1 and body.find(b'"', start) < 0
     while start < len(body):
@@ -103,6 +104,8 @@ def _batches(body: bytes, layout: Layout, signature: Signature) -> Iterator[Arra
             yield {spec.name: table if len(columns) == layout.width else table[:, columns]}
             line += len(table)
         else:
+            if layout.padded and has_text:
+                piece = csv_layout.without_trailing_spaces(piece, layout.separator)
             rows = csv_layout.rows(piece, layout, line)
             while batch := list(islice(rows, _CELLS_AT_ONCE // layout.width + 1)):
                 yield _convert(batch, layout, signature, cells)

@@ -55,6 +55,15 @@ def rows(text: bytes, layout: Layout, lines_before: int = 0) -> Iterator[Row]:
         raise _not_utf8(text, lines_before) from None
 
 
+def without_trailing_spaces(text: bytes, separator: str) -> bytes:
+    """Drop spaces at the ends of cells, outside quotes. The csv module drops only leading ones."""
+    mark = re.escape(separator.encode())
+    trailing = rb"(?<! ) +(?![^%b\r\n])" % mark
+    if not re.search(rb" (?![^%b\r\n])" % mark, text):
+        return text
+    return re.sub(rb'(?<![^%b\r\n]) *("[^"]*(?:""[^"]*)*")|%b' % (mark, trailing), rb"\1", text)
+
+
 def detect(body: bytes, signature: Signature, header: str | None) -> Layout:
     """`header` is the content type's parameter: present, absent or None."""
     specs = list(signature.inputs.values())
@@ -82,8 +91,7 @@ def detect(body: bytes, signature: Signature, header: str | None) -> Layout:
         _map_in_order(layout, head, index, specs[0])
     if index is not None:
         layout.skipped_lines, layout.has_header = head[index][0], True
-        if any(spec.dtype.kind == "string" for spec in specs):
-            layout.padded = _is_padded(body, layout)
+        layout.padded |= layout.width > 1
     return layout
 
 
@@ -190,6 +198,8 @@ def _header_before_numbers(head: list[Row]) -> int | None:
     if count == 0:
         return None
     filled = [sum(bool(cell.strip()) for cell in cells) for _, cells in head[:count]]
+    if max(filled) == 1 and count < len(head) and len(head[count][1]) > 1:
+        return count - 1  # only titles
     # A second row as full as the header is data gone wrong, and is reported as such.
     return filled.index(max(filled))
 
@@ -212,12 +222,6 @@ def _map_in_order(layout: Layout, head: list[Row], header: int | None, spec: Ten
     start = int(has_index and end != wanted)
     layout.columns = {spec.name: list(range(start, end))}
     layout.unused = list(range(end, layout.width))
-
-
-def _is_padded(body: bytes, layout: Layout) -> bool:
-    stream = io.TextIOWrapper(io.BytesIO(body), "utf-8", newline="")
-    line = next(islice(stream, layout.skipped_lines - 1, None))
-    return any(cell != cell.strip() for cell in line.rstrip("\r\n").split(layout.separator))
 
 
 def _not_utf8(text: bytes, lines_before: int) -> InvalidInput:

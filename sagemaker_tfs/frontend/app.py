@@ -4,7 +4,7 @@ import falcon
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
 
 from sagemaker_tfs.api import tfs_rest
-from sagemaker_tfs.api.replies import Reply
+from sagemaker_tfs.api.replies import Reply, json_reply
 from sagemaker_tfs.errors import NotFound, quoted
 from sagemaker_tfs.frontend.kserve_routes import KServeRoutes
 from sagemaker_tfs.frontend.routing import Handler, Request, Route
@@ -16,6 +16,12 @@ from sagemaker_tfs.frontend.sagemaker_routes import SageMakerRoutes
 def create(runtime: Runtime) -> falcon.App[falcon.Request, falcon.Response]:
     app = falcon.App()
     app.req_options.strip_url_path_trailing_slash = True
+    # Only a method that Falcon does not know gets as far as its own errors.
+    app.set_error_serializer(
+        lambda _, resp, error: json_reply(
+            {"error": error.description or error.title}, error.status_code
+        ).write_to(resp)
+    )
     gate, settings = runtime.gate, runtime.settings
     sagemaker, kserve = SageMakerRoutes(runtime), KServeRoutes(runtime.kserve)
     runtime_api = RuntimeApiRoutes(runtime, sagemaker)

@@ -69,10 +69,12 @@ class DrainingWorker(Worker):  # type: ignore[misc]
         runtime = self.runtime
         gates = runtime.gate, runtime.management_gate
         deadline = monotonic() + DRAIN_SECONDS
-        closes_at = monotonic() + runtime.settings.drain_delay
         http.keep_alive = False
-        for gate in gates:
-            gate.closes_at = closes_at
+        if runtime.table().phase == "stopping":
+            for gate in gates:
+                gate.closes_at = monotonic() + runtime.settings.drain_delay
+        else:  # only this worker is going, so new connections are for the others
+            acceptor.stop_accepting()
 
         def wait_until_idle(limit: float) -> None:
             gevent.sleep(_TICK_SECONDS)
@@ -81,7 +83,6 @@ class DrainingWorker(Worker):  # type: ignore[misc]
                 runtime.table()
                 gevent.sleep(_TICK_SECONDS / 5)
 
-        runtime.table()
         gevent.sleep(runtime.settings.drain_delay)
         wait_until_idle(deadline)
         acceptor.stop_accepting()

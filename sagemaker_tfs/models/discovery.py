@@ -44,6 +44,8 @@ class Layout:
     def default_model(self, chosen: str | None) -> str:
         """Versioned models come first, since AWS's container finds no others."""
         names = [model.name for model in self.models]
+        if chosen == "None" and chosen not in names:  # how AWS's container spells unset
+            chosen = None
         if chosen is not None and chosen not in names:
             raise SetupError(
                 f"SAGEMAKER_TFS_DEFAULT_MODEL_NAME must be one of {listed(names)}, got {chosen!r}"

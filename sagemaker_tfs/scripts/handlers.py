@@ -150,7 +150,7 @@ def _payload(result: Any) -> bytes | wire.Packed:
         result.get("instances", result.get("examples")), list
     ):
         return json.dumps(result).encode()
-    if isinstance(result, Mapping) or hasattr(result, "__array__"):
+    if isinstance(result, Mapping | list) or hasattr(result, "__array__"):
         return wire.pack(result)
     return _as_bytes(result, "input_handler", ", an array or a dict of arrays")
 

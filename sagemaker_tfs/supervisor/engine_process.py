@@ -26,6 +26,7 @@ from sagemaker_tfs.tensors.signatures import DEFAULT_SIGNATURE
 log = logging.getLogger(__name__)
 _POLL_SECONDS = 0.025
 _PROGRAM_START_SECONDS = 10.0
+_MANAGER_STEPS_SECONDS = 0.3
 _NEXT_SCAN_SECONDS = 3.0  # by when an engine has noticed a version that it was given
 
 
@@ -142,7 +143,10 @@ class EngineProcess:
         """Before END, the old copy's last event could be taken for a new copy's failure."""
         for _ in self._polls(self._settings.load_timeout, f"model {name!r} did not unload"):
             if all(s.state == Status.END for v, s in self._statuses(name).items() if v not in kept):
-                return
+                break
+        if any(failed == name for failed, _ in self._failed_before.copy()):
+            # A failed version is at END already, so nothing shows when the engine has let go of it.
+            time.sleep(_MANAGER_STEPS_SECONDS)
 
     def answers(self, timeout: float) -> bool:
         try:

@@ -41,7 +41,7 @@ def decode(text, model=NUMBERS, **parameters):
         "a,b,c\n1,2.5,3\n4,5,-6",
         "Sales, by region\n\na;b;c\n1;2.5;3\n4;5;-6",
         "Report,,\na,b,c\n1,2.5,3\n4,5,-6",
-        "Report\n1,2.5,3\n4,5,-6",
+        "Report\nby region\n1,2.5,3\n4,5,-6",
         '"a\nb",b,c\n1,2.5,3\n4,5,-6',
         ",a,b,c\n0,1,2.5,3\n1,4,5,-6",
         "1,2.5,3,\n4,5,-6,",
@@ -80,6 +80,11 @@ def test_a_header_maps_columns_to_inputs(text):
 )
 def test_text_stays_text(text, parameters, expected):
     assert decode(text, TEXT, **parameters) == {"text": expected}
+
+
+def test_only_quotes_keep_spaces_in_a_table():
+    table = decode('age,id,home_city\n1,1, a b \n2,2," c , "\n3,3,5" nail ', NAMED)
+    assert table["home_city"] == [b"a b", b" c , ", b'5" nail']
 
 
 def test_shapes():
