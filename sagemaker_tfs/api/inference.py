@@ -76,7 +76,9 @@ class Inference:
     def predict(self, call: PredictCall, trace: Trace) -> Prediction:
         if call.outputs:
             call.signature.check_output_names(call.outputs)
-        return self.backend.predict(call, trace)
+        prediction = self.backend.predict(call, trace)
+        call.inputs.clear()  # encoding the reply may need the memory
+        return prediction
 
     def run_examples(
         self, ref: ModelRef, method: str, signature_name: str, data: serving.Input, trace: Trace

@@ -1,8 +1,9 @@
 """One call of /invocations, with no script: decode by content type, run, encode by Accept."""
 
 import codecs
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any
 
 from sagemaker_tfs.api import media
@@ -192,15 +193,15 @@ class Invocation:
                 message = f"{media.NPY} holds one array, but the outputs are {listed(arrays)}"
                 raise from_status(406, f"{message}; accept {media.NPZ}")
             return npy.encode_npy(*arrays.values())
-        if self.reply_type == media.CSV:
-            lines, header = csv_output.records(arrays, joins), csv_output.header(arrays)
-        elif all(array.ndim == 0 for array in arrays.values()):
-            lines, header = [json_output.content(answer)], b"null"
-        else:
-            lines, header = json_output.records(answer), b"null"
+        is_csv = self.reply_type == media.CSV
+        parts: Iterable[list[bytes]] = (
+            csv_output.records(part.arrays, joins) if is_csv else json_output.records(part)
+            for part in json_output.in_parts(answer)
+        )
         if joins and media.parse(self.content_type)[0] in (media.CSV, media.JSON_LINES):
-            lines = self._line_for_line(lines, header)
-        return b"\n".join([*lines, b""])
+            header = csv_output.header(arrays) if is_csv else b"null"
+            parts = [self._line_for_line(list(chain.from_iterable(parts)), header)]
+        return b"".join(b"\n".join([*lines, b""]) for lines in parts)
 
     def _line_for_line(self, records: list[bytes], header: bytes) -> list[bytes]:
         """Give a header or a blank line its own line, so that Batch Transform's join holds."""

@@ -66,7 +66,7 @@ def predict(
     prediction = inference.predict(call, trace)
 
     def encode() -> serving.PredictResponse:
-        response = serving.PredictResponse.FromString(prediction.unknown_fields)
+        response = serving.PredictResponse.FromString(prediction.other_fields)
         answered = ModelRef(call.model.name, prediction.version)
         response.model_spec.CopyFrom(answered.to_spec(call.signature.name))
         for name, array in prediction.outputs.items():

@@ -27,7 +27,6 @@ from sagemaker_tfs.tensors import signatures, tensor_proto
 
 _T = TypeVar("_T")
 _Reply = TypeVar("_Reply", bound=Message)
-_LARGEST_OUTPUT = 2**31
 
 
 def no_engine(entry: ModelEntry) -> Unavailable:
@@ -86,11 +85,10 @@ class EngineClient:
         def run(channel: EngineChannel) -> Prediction:
             reply = channel.predict(head, call.inputs, trace.remaining())
             outputs = {
-                name: tensor_proto.to_array(name, reply.outputs[name], _LARGEST_OUTPUT)
+                name: tensor_proto.from_packed(name, reply.outputs[name])
                 for name in sorted(reply.outputs)
             }
             reply.ClearField("outputs")
-            reply.ClearField("model_spec")
             return Prediction(outputs, version, reply.SerializeToString())
 
         try:

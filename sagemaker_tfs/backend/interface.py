@@ -86,7 +86,7 @@ class PredictCall:
 class Prediction:
     outputs: Arrays
     version: int
-    unknown_fields: bytes = b""
+    other_fields: bytes = b""  # of the engine's reply, serialized
 
 
 class Backend(Protocol):

@@ -8,6 +8,7 @@ from google.protobuf.message import Message
 from sagemaker_tfs import errors
 from sagemaker_tfs.backend.interface import ModelRef
 from sagemaker_tfs.protos import serving
+from sagemaker_tfs.protos.packed import PackedReply
 from sagemaker_tfs.tensors import tensor_proto
 from sagemaker_tfs.tensors.dtypes import Arrays
 
@@ -20,7 +21,6 @@ _OPTIONS = [
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 200),
 ]
-_LARGEST_MESSAGE = 2**31 - 1
 _Reply = TypeVar("_Reply", bound=Message)
 
 
@@ -51,13 +51,10 @@ class EngineChannel:
         request = serving.GetModelStatusRequest(model_spec=ref.to_spec())
         return self.call("GetModelStatus", request, serving.GetModelStatusResponse, timeout)
 
-    def predict(self, head: bytes, inputs: Arrays, timeout: float) -> serving.PredictResponse:
+    def predict(self, head: bytes, inputs: Arrays, timeout: float) -> PackedReply:
         """`head` is the serialized request without its inputs."""
-        pieces = tensor_proto.map_field(serving.PredictRequest.INPUTS_FIELD_NUMBER, inputs)
-        if (size := len(head) + sum(map(len, pieces))) > _LARGEST_MESSAGE:
-            raise errors.TooLarge(f"the inputs take {size} bytes, over gRPC's limit of 2 GiB")
-        reply = self._send("Predict", b"".join([head, *pieces]), timeout)
-        return serving.PredictResponse.FromString(reply)
+        request = tensor_proto.append_map(head, serving.PredictRequest.INPUTS_FIELD_NUMBER, inputs)
+        return PackedReply.FromString(self._send("Predict", request, timeout))
 
     def close(self) -> None:
         self._channel.close()

@@ -38,7 +38,8 @@ class CellReader:
 
     def convert(self, cells: Sequence[str], dtype: DType) -> Array:
         if dtype.kind == "string":
-            return dtypes.strings([cell.encode() for cell in cells])
+            encoded = {cell: cell.encode() for cell in set(cells)}  # categories repeat
+            return dtypes.strings([encoded[cell] for cell in cells])
         joined = "".join(cells)
         # float() and int() also take 1_000 and other scripts' digits.
         if dtype.kind != "bool" and joined.isascii() and "_" not in joined and not self.uses_commas:

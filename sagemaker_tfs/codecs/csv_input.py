@@ -13,7 +13,6 @@ from sagemaker_tfs.codecs import csv_layout
 from sagemaker_tfs.codecs.csv_cells import BadCell, CellReader
 from sagemaker_tfs.codecs.csv_layout import Layout, Row
 from sagemaker_tfs.codecs.json_numbers import PIECE_BYTES, read_numbers
-from sagemaker_tfs.codecs.json_tensors import Rules, join
 from sagemaker_tfs.errors import InvalidInput, UnsupportedMedia, quoted
 from sagemaker_tfs.settings import Limits
 from sagemaker_tfs.tensors import dtypes
@@ -43,24 +42,32 @@ def decode(body: bytes, signature: Signature, parameters: dict[str, str], limits
     if header is None and (plain := _one_plain_piece(body, signature, limits)):
         return Table(plain)
     layout = csv_layout.detect(body, signature, header)
-    parts: dict[str, list[Array]] = {name: [] for name in layout.columns}
+    # Room for the most rows that there can be, so that no piece is kept and copied again.
+    lines = body.count(b"\n") + (b"\r" in body and body.count(b"\r")) + 1
+    most = min(lines, len(body) // max(layout.width - len(layout.unused), 1) + 1)
+    tables = {
+        name: np.empty(
+            (min(most, limits.tensor_elements // len(columns)), len(columns)),
+            signature.inputs[name].dtype.numpy,
+        )
+        for name, columns in layout.columns.items()
+    }
     count = 0
     for batch in _batches(body, layout, signature):
-        count += len(next(iter(batch.values())))
+        start, count = count, count + len(next(iter(batch.values())))
         for name, array in batch.items():
             dtypes.element_count(f"input {name!r}", (count, array.shape[1]), limits.tensor_elements)
-            parts[name].append(array)
+            tables[name][start:count] = array
     if not count:
         last = _LINE_BREAK.split(body, layout.skipped_lines)[max(layout.skipped_lines - 1, 0)]
         raise InvalidInput(
             f"CSV line {layout.skipped_lines}, column 1: expected rows of data, "
             f"got only what looks like a header: {quoted(last.decode(errors='replace'))}"
         )
-    arrays = {}
-    for name in layout.columns:
-        spec = signature.inputs[name]
-        table = join(parts.pop(name), spec, Rules(limits))
-        arrays[name] = _shaped(table, spec, len(signature.inputs) > 1)
+    arrays = {
+        name: _shaped(table[:count], signature.inputs[name], len(signature.inputs) > 1)
+        for name, table in tables.items()
+    }
     return Table(arrays, layout.skipped_lines if layout.has_header else None)
 
 

@@ -13,7 +13,6 @@ _NEEDS_QUOTES = re.compile(rb'[",\r\n]|^$|^\s|\s$')
 def records(arrays: Arrays, one_line_each: bool = False) -> list[bytes]:
     if all(array.ndim == 0 for array in arrays.values()):
         arrays = {name: array.reshape(1) for name, array in arrays.items()}
-    json_output.row_count(arrays)
     columns = [_cells(name, arrays[name]) for name in sorted(arrays)]
     rows = [b",".join(row) for row in zip(*columns, strict=True)]
     if one_line_each:

@@ -3,6 +3,7 @@
 import base64
 import json
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
@@ -14,6 +15,7 @@ from sagemaker_tfs.tensors import dtypes
 from sagemaker_tfs.tensors.dtypes import Array, Arrays
 
 _ELEMENTS_AT_ONCE = 1 << 18  # other threads run between pieces
+_ROWS_AT_ONCE = 4096
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,13 +40,24 @@ def content(answer: Answer) -> bytes:
     if answer.form == "columns":
         members = (orjson.dumps(name) + b":" + tensor(name, a) for name, a in arrays.items())
         return b"{%b}" % b",".join(members)
-    return b"[%b]" % b",".join(records(answer))
+    return b"[%b]" % b",".join(b",".join(records(part)) for part in in_parts(answer))
+
+
+def in_parts(answer: Answer) -> Iterator[Answer]:
+    """Cut an answer into runs of rows, since a bytes object for every row would dwarf the data."""
+    arrays = answer.arrays
+    if all(array.ndim == 0 for array in arrays.values()):
+        yield answer
+        return
+    for start in range(0, row_count(arrays), _ROWS_AT_ONCE):
+        yield Answer(answer.form, {n: a[start : start + _ROWS_AT_ONCE] for n, a in arrays.items()})
 
 
 def records(answer: Answer) -> list[bytes]:
     """Write one JSON value per row."""
     arrays = answer.arrays
-    row_count(arrays)
+    if all(array.ndim == 0 for array in arrays.values()):
+        return [content(answer)]
     if answer.form == "classify":
         labels, scores = (_rows("", arrays[name].reshape(-1)) for name in ("classes", "scores"))
         pairs = [b"[%b,%b]" % pair for pair in zip(labels, scores, strict=True)]

@@ -1,23 +1,22 @@
 """Arrays to and from TensorProto, with no Python object per number where the wire allows."""
 
-from collections.abc import Mapping
-
 import numpy as np
 
-from sagemaker_tfs.errors import InvalidInput, quoted
+from sagemaker_tfs.errors import InvalidInput, TooLarge, quoted
 from sagemaker_tfs.protos import tensorflow as tf
 from sagemaker_tfs.protos.packed import PackedTensor
 from sagemaker_tfs.tensors import dtypes
-from sagemaker_tfs.tensors.dtypes import Array, DType
+from sagemaker_tfs.tensors.dtypes import Array, Arrays, DType
 
 _PACKED_FIELDS = frozenset(PackedTensor.DESCRIPTOR.fields_by_name)
 _TENSOR_CONTENT = 4
+_LARGEST_MESSAGE = 2**31 - 1
 _ELEMENTS_AT_ONCE = 65_536
 
 Pieces = list[bytes | memoryview]
 
 
-def to_array(name: str, proto: tf.TensorProto, max_elements: int) -> Array:
+def to_array(name: str, proto: tf.TensorProto, max_elements: int, content: bytes = b"") -> Array:
     """Read either form. As in TensorFlow, too few typed values repeat the last one."""
     dtype = dtypes.from_enum(proto.dtype)
     problem = f"tensor parsing error: {quoted(name)}"
@@ -25,7 +24,7 @@ def to_array(name: str, proto: tf.TensorProto, max_elements: int) -> Array:
         raise InvalidInput(f"{problem}: expected numbers, booleans or strings, got {dtype.name}")
     shape = [dim.size for dim in proto.tensor_shape.dim]
     count = dtypes.element_count(problem, shape, max_elements)
-    if content := proto.tensor_content:
+    if content := content or proto.tensor_content:
         if dtype.kind == "string":
             return dtypes.strings(_split_strings(problem, content, count)).reshape(shape)
         if len(content) != (size := count * dtype.numpy.itemsize):
@@ -40,6 +39,15 @@ def to_array(name: str, proto: tf.TensorProto, max_elements: int) -> Array:
         filled[: len(values)] = values
         values = filled
     return values[:count].reshape(shape)
+
+
+def from_packed(name: str, packed: PackedTensor) -> Array:
+    """Read an engine's output, whose typed field holds every element."""
+    content = b"".join(value for _, value in packed.ListFields())
+    for field in _PACKED_FIELDS:
+        packed.ClearField(field)
+    rest = tf.TensorProto.FromString(packed.SerializeToString())
+    return to_array(name, rest, _LARGEST_MESSAGE, content)
 
 
 def fill_typed(proto: tf.TensorProto, array: Array) -> None:
@@ -57,12 +65,14 @@ def fill_typed(proto: tf.TensorProto, array: Array) -> None:
         field.extend(flat[start : start + _ELEMENTS_AT_ONCE].tolist())
 
 
-def map_field(number: int, arrays: Mapping[str, Array]) -> Pieces:
-    """Encode a `map<string, TensorProto>` field, with numbers as `tensor_content`.
+def append_map(head: bytes, number: int, arrays: Arrays) -> bytes:
+    """Add a `map<string, TensorProto>` field to a message, with numbers as `tensor_content`.
 
-    Protobuf would copy each tensor three times; these pieces only point at it.
+    Protobuf would copy each tensor three times. This copies it once, and then points `arrays`
+    at that copy, so that a large request does not hold its tensors twice.
     """
-    pieces: Pieces = []
+    pieces: Pieces = [head]
+    ends, size = {}, len(head)
     for name, array in arrays.items():
         proto = tf.TensorProto()
         if array.dtype == object:
@@ -72,8 +82,16 @@ def map_field(number: int, arrays: Mapping[str, Array]) -> Pieces:
             _fill_header(proto, array)
             content = _delimited(_TENSOR_CONTENT, [dtypes.raw_bytes(array)])
             tensor = [proto.SerializeToString(), *content]
-        pieces += _delimited(number, _delimited(1, [name.encode()]) + _delimited(2, tensor))
-    return pieces
+        entry = _delimited(number, _delimited(1, [name.encode()]) + _delimited(2, tensor))
+        pieces += entry
+        ends[name] = size = size + sum(map(len, entry))
+    if size > _LARGEST_MESSAGE:
+        raise TooLarge(f"the inputs take {size} bytes, over gRPC's limit of 2 GiB")
+    message = b"".join(pieces)
+    for name, array in arrays.items():
+        if array.dtype != object:
+            arrays[name] = np.ndarray(array.shape, array.dtype, message, ends[name] - array.nbytes)
+    return message
 
 
 def _delimited(number: int, pieces: Pieces) -> Pieces:

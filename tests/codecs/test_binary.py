@@ -42,7 +42,10 @@ def test_tensor_protos_agree_with_tensorflow(dtype, shape):
         if dtype.kind == "string"
         else values.astype(dtype.numpy)
     )
-    request = serving.PredictRequest.FromString(b"".join(tensor_proto.map_field(2, {"x": array})))
+    request = serving.PredictRequest.FromString(
+        tensor_proto.append_map(b"", 2, sent := {"x": array})
+    )
+    np.testing.assert_array_equal(sent["x"], array, strict=True)
     tensor_proto.fill_typed(typed := our_tf.TensorProto(), array)
     for proto in (request.inputs["x"], typed):
         parsed = tf.io.parse_tensor(proto.SerializeToString(), dtype.name)
