@@ -3,6 +3,9 @@
 import io
 import json
 import queue
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import boto3
 import grpc
@@ -22,10 +25,18 @@ from tensorflow_serving.apis import (
 from tritonclient.grpc import service_pb2, service_pb2_grpc
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
-from sagemaker_tfs.protos import health
+from sagemaker_tfs.api import tfs_grpc
+from sagemaker_tfs.api.inference import Inference
+from sagemaker_tfs.backend.balancing import Load
+from sagemaker_tfs.backend.client import EngineClient
+from sagemaker_tfs.backend.interface import ModelVersion, Trace
+from sagemaker_tfs.backend.table import EngineAddress, ModelEntry, SharedTable, Table, VersionEntry
+from sagemaker_tfs.codecs.json_tensors import Rules
+from sagemaker_tfs.protos import health, serving
+from sagemaker_tfs.settings import Limits
 from sagemaker_tfs.tensors import dtypes
 from tests.support.replay import replay
-from tests.support.samples import export, image_file, npy, npz, tfrecords
+from tests.support.samples import export, image_file, npy, npz, signature, tfrecords
 from tests.support.servers import DATA, MODELS, Server, copy_model, write
 
 ROWS = np.array([[1, 2, 3, 4], [0.5, 0, 0, 1]], np.float32)
@@ -170,6 +181,45 @@ def test_multi_inference_over_http(server):
         server.invoke(body | {"tasks": [{}]}, attributes="tfs-method=multi-inference").status_code
         == 400
     )
+
+
+def test_fields_that_we_do_not_know_survive_forwarding():
+    """No engine shows what it was sent, so a plain gRPC server stands in for one."""
+    request = predict_pb2.PredictRequest(model_spec={"name": "m"}, client_id=b"kept")
+    request.inputs["x"].CopyFrom(tf.make_tensor_proto([1.0]))
+    received = []
+
+    def record(data, _):
+        received.append(predict_pb2.PredictRequest.FromString(data))
+        return b"\xf8\x07\x01"  # field 127
+
+    engine = grpc.server(ThreadPoolExecutor(1))
+    handlers = {"Predict": grpc.unary_unary_rpc_method_handler(record)}
+    engine.add_registered_method_handlers("tensorflow.serving.PredictionService", handlers)
+    address = EngineAddress(1, 0, engine.add_insecure_port("127.0.0.1:0"))
+    engine.start()
+    with tempfile.TemporaryDirectory() as name:
+        table = SharedTable(Path(name))
+        entry = ModelEntry(
+            "m", "", {1: VersionEntry(1, frozenset())}, {}, (address,), False, None, ""
+        )
+        table.publish(Table("serving", None, {"m": entry}))
+        client = EngineClient(table, Load(Path(name), 1), 1)
+        model = ModelVersion("m", 1, {"serving_default": signature(x=("float32", None))}, None)
+        client.metadata = lambda *_: model
+        ours = serving.PredictRequest.FromString(request.SerializeToString())
+        reply = tfs_grpc.predict(Inference(client, Rules(Limits())), ours, Trace(30))
+    engine.stop(0)
+    assert received[0].client_id == b"kept"
+    assert reply.SerializeToString().endswith(b"\xf8\x07\x01")
+
+
+def test_a_few_bytes_cannot_ask_for_gigabytes(server):
+    request = predict_pb2.PredictRequest(model_spec={"name": "affine"})
+    request.inputs["x"].CopyFrom(tf.make_tensor_proto(1.0, shape=[200_000_000]))
+    with grpc.insecure_channel(server.address) as channel, pytest.raises(grpc.RpcError) as caught:
+        prediction_service_pb2_grpc.PredictionServiceStub(channel).Predict(request, 30)
+    assert "takes 200000000 values, got 1" in caught.value.details()
 
 
 def test_health_and_no_config_reload(server):

@@ -10,6 +10,7 @@ from sagemaker_tfs.tensors.dtypes import Array, Arrays, DType
 
 _PACKED_FIELDS = frozenset(PackedTensor.DESCRIPTOR.fields_by_name)
 _TENSOR_CONTENT = 4
+_MOST_REPEATS = 1 << 22
 _LARGEST_MESSAGE = 2**31 - 1
 _ELEMENTS_AT_ONCE = 65_536
 
@@ -33,6 +34,8 @@ def to_array(name: str, proto: tf.TensorProto, max_elements: int, content: bytes
             )
         return np.frombuffer(content, dtype.numpy).reshape(shape)
     values = _typed_values(proto, dtype)
+    if count - len(values) > _MOST_REPEATS:  # or a few bytes could ask for gigabytes
+        raise TooLarge(f"{problem}: shape {shape} takes {count} values, got {len(values)}")
     if len(values) < count:
         filled = np.empty(count, dtype.numpy)
         filled.fill(values[-1] if len(values) else b"" if dtype.kind == "string" else 0)

@@ -1,0 +1,1 @@
+"""Measurements. Each is bounded in time and talks to loopback only."""

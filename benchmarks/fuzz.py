@@ -1,0 +1,183 @@
+"""make fuzz: atheris on each parser that we wrote. Only a 4xx error may come out."""
+
+import argparse
+import json
+import re
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+import atheris
+
+with atheris.instrument_imports(include=["sagemaker_tfs"]):
+    from sagemaker_tfs.codecs import (
+        attributes,
+        csv_input,
+        examples,
+        json_document,
+        json_numbers,
+        kserve_rest,
+        kserve_tensors,
+        npy,
+        tfrecord,
+        tfs_json,
+    )
+    from sagemaker_tfs.codecs.json_tensors import Rules
+
+from benchmarks import report
+from sagemaker_tfs.errors import ServingError
+from sagemaker_tfs.settings import Limits
+from sagemaker_tfs.tensors.signatures import Signature
+from tests.support import samples
+
+LIMITS = Limits(tensor_elements=100_000)
+SIGNATURES = [
+    *(
+        samples.signature(x=(dtype, None))
+        for dtype in ("float32", "int8", "uint64", "bool", "string", "float16")
+    ),
+    samples.signature(x=("float32", (-1, 2, 2))),
+    samples.signature(x=("float64", (-1, 2)), y=("string", (-1,))),
+]
+
+
+def parse_json(data: bytes, signature: Signature) -> None:
+    value, several = json_document.parse_records(data, LIMITS.json_depth)
+    if kserve_rest.is_request(value):
+        kserve_tensors.decode(kserve_rest.from_document(value, memoryview(b"")), signature, LIMITS)
+    elif not tfs_json.is_document(value):
+        tfs_json.decode(
+            {"instances": value if several else tfs_json.bare_rows(value)}, signature, Rules(LIMITS)
+        )
+    elif "examples" in value:
+        examples.from_json(value)
+        examples.tasks_from_json(value)
+    else:
+        tfs_json.decode(value, signature, Rules(LIMITS))
+
+
+def parse_v2(data: bytes, signature: Signature) -> None:
+    length = max(data.find(b"\n"), 0)
+    request = (
+        kserve_rest.parse(data.replace(b"\n", b"", 1), length, LIMITS)
+        if length
+        else kserve_rest.from_raw(data, signature)
+    )
+    kserve_rest.encode(
+        request,
+        "m",
+        1,
+        {
+            name: array
+            for array in kserve_tensors.decode(request, signature, LIMITS).values()
+            for name in ["y", *dict(request.outputs)]
+        },
+    )
+
+
+def v2_seed(datatype: str, binary: bytes) -> bytes:
+    tensor = {
+        "name": "x",
+        "datatype": datatype,
+        "shape": [1],
+        "parameters": {"binary_data_size": len(binary)},
+    }
+    return (
+        json.dumps({"id": "1", "inputs": [tensor], "outputs": [{"name": "y"}]}).encode()
+        + b"\n"
+        + binary
+    )
+
+
+PARSERS: dict[str, tuple[Callable[[bytes, Signature], object], list[bytes]]] = {
+    "CSV": (
+        lambda data, signature: csv_input.decode(data, signature, {}, LIMITS),
+        [b"1,2,3,4\n5,6,7,8\n", b'Title\r\nx_0;x_1;Y\r\n1,5;2;"a\nb"\r\n', b"sep=\t\n,a\ntrue"],
+    ),
+    "JSON": (
+        parse_json,
+        [
+            b'{"instances": [[1, 2.5], [NaN, 4]], "signature_name": ""}',
+            b'{"x": [1, 2], "y": {"b64": "aGk="}}\n{"x": [3, 4], "y": "\\u00e9\\""}',
+            b'{"examples": [{"a": [1], "b": "c"}], "context": {}, "tasks": [{"method": "a"}]}',
+            b'{"inputs": [{"name": "x", "shape": [2], "datatype": "FP32", "data": [1, 2]}]}',
+        ],
+    ),
+    "v2 binary": (parse_v2, [v2_seed("FP32", bytes(4)), v2_seed("BYTES", b"\1\0\0\0a")]),
+    "TFRecord": (
+        lambda data, _: examples.from_serialized(tfrecord.records(data)),
+        [bytes.fromhex("000000000000000029039807d8ea82a2") * 2],
+    ),
+    "attributes": (
+        lambda data, _: attributes.parse(data.decode("latin-1")),
+        [b"tfs-model-name=a,tfs-model-version=1,tfs-method=regress,tfs-image-scale=unit"],
+    ),
+    ".npy and .npz": (
+        lambda data, signature: (npy.decode_npz if data[:1] == b"P" else npy.decode_npy)(
+            data, signature, LIMITS
+        ),
+        [samples.npy([[1.0, 2.0]]), samples.npy(["a"]), samples.npz(x=[1])],
+    ),
+}
+
+
+def fuzz(name: str, seconds: int) -> None:
+    parse, seeds = PARSERS[name]
+
+    def one(data: bytes) -> None:
+        """The first byte picks the signature, and whether the body is read as a long one."""
+        choice = data[0] if data else 0
+        json_document.LONG_BYTES = 8 if choice & 8 else 32_768
+        json_numbers.PIECE_BYTES = csv_input.PIECE_BYTES = 5 if choice & 8 else 32_768
+        try:
+            parse(data[1:], SIGNATURES[choice % 8])
+        except ServingError as error:
+            if not 400 <= error.status < 500:
+                raise
+
+    with tempfile.TemporaryDirectory() as corpus:
+        for number, seed in enumerate(
+            bytes([choice]) + seed for seed in seeds for choice in range(16)
+        ):
+            Path(corpus, str(number)).write_bytes(seed)
+        options = [
+            f"-max_total_time={seconds}",
+            "-timeout=10",
+            "-seed=1",
+            "-artifact_prefix=build/",
+        ]
+        atheris.Setup([sys.argv[0], corpus, *options], one)
+        atheris.Fuzz()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seconds", type=int, default=60)
+    parser.add_argument("--parser", choices=PARSERS, help="run only this one, in this process")
+    arguments = parser.parse_args()
+    Path("build").mkdir(exist_ok=True)
+    if arguments.parser:
+        fuzz(arguments.parser, arguments.seconds)
+    rows = []
+    for name in PARSERS:
+        command = [
+            sys.executable,
+            "-m",
+            "benchmarks.fuzz",
+            f"--parser={name}",
+            f"--seconds={arguments.seconds}",
+        ]
+        run = subprocess.run(command, capture_output=True, text=True, errors="replace")
+        if run.returncode:
+            print(name, run.stdout[-3000:], run.stderr[-600:], sep="\n")
+        inputs = max(map(int, re.findall(r"(?:#|Done )(\d+)", run.stderr)), default=0)
+        rows.append((name, f"{inputs:,}", "**yes**" if run.returncode else "none"))
+    header = ("Parser", f"Inputs in {arguments.seconds} s", "Anything but a result or a 4xx")
+    report.publish("fuzz", report.table(header, rows))
+    sys.exit(any(row[2] != "none" for row in rows))
+
+
+if __name__ == "__main__":
+    main()

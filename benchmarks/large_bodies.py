@@ -1,0 +1,88 @@
+"""make bench-memory: a worker's time and peak memory on large bodies, and on refused ones."""
+
+import gzip
+import json
+import re
+import time
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks import models, report
+from tests.support.samples import npy
+from tests.support.servers import Server
+
+MEGABYTE = 2**20
+ROWS = np.random.default_rng(0).random((1000, 100)).round(4)
+
+
+def bodies(megabytes: int) -> Iterator[tuple[str, str, bytes]]:
+    def repeated(block: str, separator: str) -> bytes:
+        return separator.join([block] * round(megabytes * MEGABYTE / len(block))).encode()
+
+    yield (
+        "JSON",
+        "application/json",
+        b'{"instances": [%b]}' % repeated(json.dumps(ROWS.tolist())[1:-1], ","),
+    )
+    yield (
+        "CSV",
+        "text/csv",
+        repeated("\n".join(",".join(map(str, row)) for row in ROWS.tolist()), "\n"),
+    )
+    yield (
+        ".npy",
+        "application/x-npy",
+        npy(np.resize(ROWS.astype(np.float32), (megabytes * MEGABYTE // 400, 100))),
+    )
+    if megabytes == 60:  # the worst case: two characters become four bytes
+        yield "one-digit CSV", "text/csv", repeated(",".join("1" * 100), "\n")
+
+
+def measure(
+    body: bytes | Iterable[bytes], kind: str, **headers: str
+) -> tuple[int, float, float, float]:
+    """On a fresh server: the status, seconds, peak growth in MB, and the slowest ping."""
+    with (
+        Server(models.path("dense"), SAGEMAKER_GUNICORN_WORKERS=1).ready() as server,
+        ThreadPoolExecutor() as pool,
+    ):
+        server.invoke([[0] * 100])
+        status = Path(f"/proc/{server.workers()[0].pid}/status")
+
+        def megabytes(field: str) -> float:
+            return int(re.findall(rf"{field}:\s+(\d+)", status.read_text())[0]) / 1024
+
+        idle, start, pings = megabytes("VmRSS"), time.monotonic(), [0.0]
+        reply = pool.submit(
+            lambda: (server.invoke(body, kind, headers=headers), time.monotonic() - start)
+        )
+        while not reply.done():
+            pings.append(server.get("/ping").elapsed.total_seconds())
+            time.sleep(0.02)
+        response, seconds = reply.result()
+        return response.status_code, seconds, megabytes("VmHWM") - idle, max(pings)
+
+
+def main() -> None:
+    rows = []
+    for size in (6, 60, 200):
+        for name, kind, body in bodies(size):
+            status, seconds, peak, ping = measure(body, kind)
+            growth = f"{peak:.0f} MB, {peak * MEGABYTE / len(body):.1f} x"
+            rows.append((f"{size} MB of {name}", status, f"{seconds:.2f}", growth, f"{ping:.2f}"))
+    block = bytes(MEGABYTE)
+    for name, oversized, headers in (
+        ("2 GB, gzipped to 2 MB", gzip.compress(block) * 2048, {"Content-Encoding": "gzip"}),
+        ("1.1 GB, chunked", iter([block] * 1100), {}),
+    ):
+        status, seconds, peak, ping = measure(oversized, "text/csv", **headers)
+        rows.append((name, status, f"{seconds:.2f}", f"{peak:.0f} MB", f"{ping:.2f}"))
+    header = ("Body", "Status", "Seconds", "Worker's peak above idle", "Slowest ping, s")
+    report.publish("large-bodies", report.conditions(), report.table(header, rows))
+
+
+if __name__ == "__main__":
+    main()
