@@ -21,9 +21,8 @@ class Load:
         self._worker = 0
 
     def act_as(self, worker: int) -> None:
+        """Take over a worker's counters, clearing whatever its predecessor left in them."""
         self._worker = self._turn = worker
-
-    def forget(self, worker: int) -> None:
         for index in range(worker, len(self._counts), self._workers):
             self._counts[index] = 0
 

@@ -10,6 +10,7 @@ from sagemaker_tfs.loop_socket import LoopSocket
 
 # A server may close a connection that has long been idle just as a request is written to it.
 _LONGEST_IDLE = 5.0
+_JUST_USED = 0.002  # its peer answered a moment ago, so a check is not worth a system call
 
 
 class Pool:
@@ -39,7 +40,8 @@ class Pool:
     def _reusable(self) -> LoopSocket | None:
         while self._idle:
             since, connection = self._idle.pop()
-            if monotonic() - since < _LONGEST_IDLE and connection.is_quiet():
+            idle = monotonic() - since
+            if idle < _JUST_USED or (idle < _LONGEST_IDLE and connection.is_quiet()):
                 return connection
             connection.close()
         return None

@@ -38,7 +38,8 @@ def post(pool: Pool, path: bytes, body: bytes) -> bytes:
     except (OSError, httptools.HttpParserError):
         raise engine_lost() from None
     finally:
-        pool.give_back(connection, reply.complete)
+        # After an error a server may close the connection.
+        pool.give_back(connection, reply.complete and parser.get_status_code() == 200)
     content = b"".join(reply.pieces)
     if (status := parser.get_status_code()) == 200:
         return content.replace(b"\n", b"")  # on one line, as Batch Transform needs

@@ -7,6 +7,7 @@ the call that made it returns, and an unchanged table costs no system call.
 import mmap
 import pickle
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 from typing import Literal
 from urllib.parse import quote
@@ -82,6 +83,7 @@ class Table:
         raise kind(f"model {quoted(ref.name)} not found; the models: {listed(self.models)}")
 
 
+@lru_cache(maxsize=1024)
 def tfs_path(name: str, version: object = None, label: str | None = None) -> str:
     path = f"/v1/models/{quote(name, safe='')}"
     if version is not None:

@@ -36,7 +36,7 @@ _EMBEDDED_METRICS = [
 class AccessLog:
     def __init__(self, form: str) -> None:
         self._form = form
-        self._pending = bytearray()
+        self._pending: list[tuple[Any, ...]] = []
         self._timer = gevent.get_hub().loop.timer(_FLUSH_SECONDS)
         self._prefix = secrets.token_hex(6)
         self._numbers = itertools.count(1)
@@ -46,8 +46,26 @@ class AccessLog:
             return re.sub(r"[^ -~]", "?", given[:128])
         return f"{self._prefix}-{next(self._numbers):x}"
 
-    def write(
+    def write(self, *entry: Any) -> None:
+        """Take `_line`'s arguments. Lines are formatted together, after their replies are sent."""
+        if self._form != "off":
+            if not self._pending:
+                self._timer.start(self.flush)
+            self._pending.append((time.time(), *entry))
+
+    def flush(self) -> None:
+        self._timer.stop()
+        lines, self._pending = [self._line(*entry) for entry in self._pending], []
+        text, start = b"\n".join([*lines, b""]), 0
+        with suppress(OSError):  # a closed log must not fail requests
+            while start < len(text):
+                # A pipe keeps only writes up to this size whole when several workers share it.
+                end = text.rfind(b"\n", start, start + select.PIPE_BUF) + 1 or len(text)
+                start += os.write(1, text[start:end])
+
+    def _line(
         self,
+        now: float,
         trace: Trace,
         request_id: str,
         method: str,
@@ -55,51 +73,31 @@ class AccessLog:
         protocol: str,
         status: int,
         seconds: float,
-    ) -> None:
-        if self._form == "off":
-            return
-        now, path = time.time(), path[:256]
+    ) -> bytes:
+        path = path[:256]
         stamp = f"{_second(int(now))}.{int(now % 1 * 1000):03d}Z"
         times = [value * 1000 for value in (seconds, *trace.seconds)]
         if self._form == "text":
             who = stamp, _word(request_id), method, _common_word(path), status, protocol
             what = _common_word(trace.model), trace.version or "-", trace.body_bytes
-            line = (_TEXT % (*who, *what, *times)).encode()
-        else:
-            record: dict[str, Any] = {
-                "time": stamp,
-                "request_id": request_id,
-                "method": method,
-                "path": path,
-                "status": status,
-                "protocol": protocol,
-                "model": trace.model or "-",
-                "version": trace.version or "-",
-                "bytes": trace.body_bytes,
-                **{name: round(value, 3) for name, value in zip(_TIMES, times, strict=True)},
-            }
-            if self._form == "emf" and protocol != "probe":
-                record["errors_4xx"], record["errors_5xx"] = (
-                    int(400 <= status < 500),
-                    int(status >= 500),
-                )
-                record["_aws"] = {
-                    "Timestamp": int(now * 1000),
-                    "CloudWatchMetrics": _EMBEDDED_METRICS,
-                }
-            line = orjson.dumps(record)
-        # A pipe keeps only writes up to this size whole when several workers share it.
-        if len(self._pending) + len(line) >= select.PIPE_BUF:
-            self.flush()
-        self._pending += line + b"\n"
-        if not self._timer.active:
-            self._timer.start(self.flush)
-
-    def flush(self) -> None:
-        self._timer.stop()
-        with suppress(OSError):  # a closed log must not fail requests
-            os.write(1, self._pending)
-        self._pending.clear()
+            return (_TEXT % (*who, *what, *times)).encode()
+        record: dict[str, Any] = {
+            "time": stamp,
+            "request_id": request_id,
+            "method": method,
+            "path": path,
+            "status": status,
+            "protocol": protocol,
+            "model": trace.model or "-",
+            "version": trace.version or "-",
+            "bytes": trace.body_bytes,
+            **{name: round(value, 3) for name, value in zip(_TIMES, times, strict=True)},
+        }
+        if self._form == "emf" and protocol != "probe":
+            record["errors_4xx"] = int(400 <= status < 500)
+            record["errors_5xx"] = int(status >= 500)
+            record["_aws"] = {"Timestamp": int(now * 1000), "CloudWatchMetrics": _EMBEDDED_METRICS}
+        return orjson.dumps(record)
 
 
 def _word(text: str) -> str:

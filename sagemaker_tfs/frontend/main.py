@@ -7,11 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from gunicorn.app.base import BaseApplication
-from prometheus_client import multiprocess
 
 from sagemaker_tfs import logs
-from sagemaker_tfs.backend.balancing import Load
-from sagemaker_tfs.backend.table import shared_counters
+from sagemaker_tfs.frontend.metrics import worker_restarts
 from sagemaker_tfs.frontend.runtime import Runtime
 from sagemaker_tfs.frontend.worker import DRAIN_SECONDS, DrainingWorker
 from sagemaker_tfs.settings import Settings
@@ -22,8 +20,6 @@ class FrontEnd(BaseApplication):  # type: ignore[misc]
         self._settings = settings
         self._folder = folder
         self._descriptor = descriptor
-        self._load = Load(folder, settings.workers)
-        self._restarts = shared_counters(folder / "worker-restarts", 1)
         super().__init__()
 
     def load_config(self) -> None:
@@ -39,24 +35,20 @@ class FrontEnd(BaseApplication):  # type: ignore[misc]
             "loglevel": "debug" if level == logging.DEBUG else "warning",
             "control_socket_disable": True,
             "pre_fork": self._assign_slot,
-            "child_exit": self._forget_worker,
+            "child_exit": self._count_exit,
         }
         for name, value in options.items():
             self.cfg.set(name, value)
 
     def runtime_for(self, slot: int) -> Runtime:
-        self._load.forget(slot)
-        self._load.act_as(slot)
-        return Runtime(self._settings, self._folder, self._load, lambda: self._restarts[0])
+        return Runtime(self._settings, self._folder, slot)
 
     def _assign_slot(self, arbiter: Any, worker: DrainingWorker) -> None:
         taken = {other.slot for other in arbiter.WORKERS.values()}
         worker.slot = min(set(range(self._settings.workers)) - taken, default=0)
 
-    def _forget_worker(self, _: Any, worker: DrainingWorker) -> None:
-        self._restarts[0] += 1
-        self._load.forget(worker.slot)
-        multiprocess.mark_process_dead(worker.pid)  # type: ignore[no-untyped-call]
+    def _count_exit(self, _arbiter: Any, _worker: DrainingWorker) -> None:
+        worker_restarts(self._folder)[0] += 1
 
 
 if __name__ == "__main__":

@@ -1,70 +1,148 @@
-"""Prometheus metrics, summed over the workers through PROMETHEUS_MULTIPROC_DIR."""
+"""Prometheus metrics, summed over the workers.
 
-from collections.abc import Callable, Iterator
-from typing import Any
+Each worker adds to its own shared rows of counters, and its successor goes on in the same ones.
+prometheus-client's multi-process mode does the same, but was the largest cost in a request's
+profile, so the library only writes the exposition.
+"""
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
-from prometheus_client.multiprocess import MultiProcessCollector
+import json
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from itertools import accumulate
+from pathlib import Path
+
+import numpy as np
+from prometheus_client import generate_latest
+from prometheus_client.core import (
+    CounterMetricFamily,
+    GaugeMetricFamily,
+    HistogramMetricFamily,
+    Metric,
+)
 from prometheus_client.registry import Collector
 
 from sagemaker_tfs.backend.interface import STAGES, Trace
-from sagemaker_tfs.backend.table import Table
+from sagemaker_tfs.backend.table import Table, shared_counters
+from sagemaker_tfs.tensors.dtypes import Array
 
 _SECONDS = (0.0005, 0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60)
-_ROWS = (1, 2, 4, 8, 16, 32, 64, 128, 256, 1024)
+_BATCH_ROWS = (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096)
+_HISTOGRAM = len(_SECONDS) + 2  # the buckets, the overflow bucket and the sum (of times, in ns)
+_ROW = _HISTOGRAM * (1 + len(STAGES))  # the whole request, then each stage
+# A series never goes away, and a multi-model endpoint may load new names for ever.
+_NAMED_ROWS, _MOST_ROWS = 2000, 6000
+_BATCHES = "batches"
+_Key = tuple[str, str, str, int]  # model, version, protocol, status
+
+
+class _Rows:
+    """One worker's counters. Row 0 holds its requests in flight; a file lists the others' keys."""
+
+    def __init__(self, folder: Path, slot: int) -> None:
+        self.cells = shared_counters(folder / f"metrics-{slot}", _MOST_ROWS * _ROW)
+        self._keys = folder / f"metrics-{slot}.keys"
+        self._keys.touch()
+        lines = self._keys.read_text().split("\n")[:-1]
+        self.starts: dict[_Key, int] = {
+            tuple(json.loads(line)): row * _ROW for row, line in enumerate(lines, 1)
+        }
+
+    def start_of(self, key: _Key) -> int:
+        if key not in self.starts and len(self.starts) >= _NAMED_ROWS:
+            key = ("(other)", "", *key[2:])
+        if key not in self.starts:
+            with self._keys.open("a") as file:
+                file.write(json.dumps(key) + "\n")
+            self.starts[key] = (len(self.starts) + 1) * _ROW
+        return self.starts[key]
 
 
 class Metrics(Collector):
-    def __init__(self, table: Callable[[], Table], worker_restarts: Callable[[], int]) -> None:
+    def __init__(self, folder: Path, slot: int, workers: int, table: Callable[[], Table]) -> None:
+        self._folder = folder
+        self._workers = workers
         self._table = table
-        self._worker_restarts = worker_restarts
-        common: dict[str, Any] = {"namespace": "sagemaker_tfs", "registry": None}
-        labels = ("model", "version", "protocol", "status")
-        self._requests = Counter("requests", "Requests answered.", labels, **common)
-        self._seconds = Histogram(
-            "request_seconds", "Time to answer.", ["model"], buckets=_SECONDS, **common
-        )
-        self._stages = Histogram(
-            "stage_seconds", "Time in each stage.", ["model", "stage"], buckets=_SECONDS, **common
-        )
-        self._batches = Histogram(
-            "batch_size", "Rows in each batch.", ["model"], buckets=_ROWS, **common
-        )
-        self.in_flight = Gauge(
-            "requests_in_flight",
-            "Requests running or waiting.",
-            multiprocess_mode="livesum",
-            **common,
-        )
-        self._series: dict[tuple[str, str, str, int], tuple[Counter, list[Histogram]]] = {}
+        self._rows = _Rows(folder, slot)
+        self._cells = self._rows.cells
+        self._cells[0] = 0
+
+    def begin(self) -> None:
+        self._cells[0] += 1
 
     def record(self, trace: Trace, protocol: str, status: int, seconds: float) -> None:
-        key = (trace.model, trace.version, protocol, status)
-        if (series := self._series.get(key)) is None:
-            stages = [self._stages.labels(trace.model, stage) for stage in STAGES]
-            times = [self._seconds.labels(trace.model), *stages]
-            series = self._series[key] = self._requests.labels(*key), times
-        series[0].inc()
-        for histogram, value in zip(series[1], (seconds, *trace.seconds), strict=True):
-            histogram.observe(value)
+        cells, key = self._cells, (trace.model, trace.version, protocol, status)
+        start = self._rows.starts.get(key) or self._rows.start_of(key)
+        cells[0] -= 1
+        for value in (seconds, *trace.seconds):
+            cells[start + bisect_left(_SECONDS, value)] += 1
+            start += _HISTOGRAM
+            cells[start - 1] += int(value * 1e9)
 
     def record_batch(self, model: str, rows: int) -> None:
-        self._batches.labels(model).observe(rows)
+        start = self._rows.start_of((model, "", _BATCHES, 0))
+        self._cells[start + bisect_left(_BATCH_ROWS, rows)] += 1
+        self._cells[start + _HISTOGRAM - 1] += rows
 
     def render(self) -> bytes:
-        registry = CollectorRegistry(auto_describe=False)
-        MultiProcessCollector(registry)  # type: ignore[no-untyped-call]
-        registry.register(self)
-        return generate_latest(registry)
+        return generate_latest(self)
 
     def collect(self) -> Iterator[Metric]:
+        totals: dict[_Key, Array] = defaultdict(lambda: np.zeros(_ROW, np.int64))
+        in_flight = 0
+        for slot in range(self._workers):
+            rows = _Rows(self._folder, slot)
+            in_flight += rows.cells[0]
+            for key, start in rows.starts.items():
+                totals[key] += rows.cells[start : start + _ROW]
+        yield from _request_families(totals)
         table = self._table()
-        yield GaugeMetricFamily("sagemaker_tfs_loaded_models", "Models served.", len(table.models))
-        yield GaugeMetricFamily("sagemaker_tfs_ready", "1 if ping passes.", table.problem is None)
+        for name, text, value in (
+            ("requests_in_flight", "Requests running or waiting.", in_flight),
+            ("loaded_models", "Models being served.", len(table.models)),
+            ("ready", "1 if ping passes.", table.problem is None),
+        ):
+            yield GaugeMetricFamily(f"sagemaker_tfs_{name}", text, value)
         restarts = CounterMetricFamily(
             "sagemaker_tfs_restarts", "Processes replaced.", labels=["process"]
         )
-        for process, count in (table.restarts | {"worker": self._worker_restarts()}).items():
+        for process, count in (
+            table.restarts | {"worker": worker_restarts(self._folder)[0]}
+        ).items():
             restarts.add_metric([process], count)
         yield restarts
+
+
+def worker_restarts(folder: Path) -> memoryview:
+    return shared_counters(folder / "worker-restarts", 1)
+
+
+def _request_families(totals: dict[_Key, Array]) -> list[Metric]:
+    def histogram(name: str, text: str, *labels: str) -> HistogramMetricFamily:
+        return HistogramMetricFamily(f"sagemaker_tfs_{name}", text, labels=["model", *labels])
+
+    labels = ["model", "version", "protocol", "status"]
+    requests = CounterMetricFamily("sagemaker_tfs_requests", "Requests answered.", labels=labels)
+    seconds = histogram("request_seconds", "Time to answer.")
+    stages = histogram("stage_seconds", "Time in each stage.", "stage")
+    batches = histogram("batch_size", "Rows in each batch.")
+    by_model: dict[str, Array] = defaultdict(lambda: np.zeros(_ROW, np.int64))
+    for (model, version, protocol, status), row in sorted(totals.items()):
+        if protocol == _BATCHES:
+            batches.add_metric([model], _buckets(_BATCH_ROWS, row), int(row[_HISTOGRAM - 1]))
+        else:
+            requests.add_metric(
+                [model, version, protocol, str(status)], row[: _HISTOGRAM - 1].sum()
+            )
+            by_model[model] += row
+    for model, row in by_model.items():
+        whole, *parts = row.reshape(-1, _HISTOGRAM)
+        seconds.add_metric([model], _buckets(_SECONDS, whole), whole[-1] / 1e9)
+        for stage, part in zip(STAGES, parts, strict=True):
+            stages.add_metric([model, stage], _buckets(_SECONDS, part), part[-1] / 1e9)
+    return [requests, seconds, stages, batches]
+
+
+def _buckets(bounds: Sequence[float], cells: Array) -> list[tuple[str, float]]:
+    names = [*(str(float(bound)) for bound in bounds), "+Inf"]
+    return list(zip(names, accumulate(cells[: len(names)].tolist()), strict=True))

@@ -1,6 +1,5 @@
 """Everything that one worker needs, built once after the fork."""
 
-from collections.abc import Callable
 from pathlib import Path
 from time import monotonic
 
@@ -30,13 +29,13 @@ _CODEC_THREADS = 3
 
 
 class Runtime:
-    def __init__(
-        self, settings: Settings, folder: Path, load: Load, worker_restarts: Callable[[], int]
-    ) -> None:
+    def __init__(self, settings: Settings, folder: Path, slot: int) -> None:
+        load = Load(folder, settings.workers)
+        load.act_as(slot)
         self.settings = settings
         self.client = EngineClient(SharedTable(folder), load, settings.max_running + 8)
         self.table = self.client.table
-        self.metrics = Metrics(self.table, worker_restarts)
+        self.metrics = Metrics(folder, slot, settings.workers, self.table)
         self.access_log = AccessLog(settings.access_log)
         limits = settings.max_running, settings.max_waiting
         self.gate = Gate(*limits, "SAGEMAKER_TFS_TIMEOUT_SECONDS")
@@ -57,14 +56,13 @@ class Runtime:
 
     def begin(self, protocol: str) -> None:
         if protocol != PROBE:
-            self.metrics.in_flight.inc()
+            self.metrics.begin()
 
     def finish(
         self, trace: Trace, request_id: str, method: str, path: str, protocol: str, status: int
     ) -> None:
         seconds = monotonic() - trace.started
         if protocol != PROBE:
-            self.metrics.in_flight.dec()
             self.metrics.record(trace, protocol, status, seconds)
         self.access_log.write(trace, request_id, method, path, protocol, status, seconds)
 

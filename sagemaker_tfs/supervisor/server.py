@@ -39,14 +39,7 @@ class FrontEndKeeper(Keeper):
 
     def launch(self) -> None:
         folder, descriptor = self.workspace.folder, self._listener.fileno()
-        (metrics := folder / "metrics").mkdir(exist_ok=True)
-        for stale in metrics.glob("gauge_live*"):
-            stale.unlink()
-        environment = {
-            **os.environ,
-            "PROMETHEUS_MULTIPROC_DIR": str(metrics),
-            "OPENBLAS_NUM_THREADS": "1",  # workers do no linear algebra
-        }
+        environment = {**os.environ, "OPENBLAS_NUM_THREADS": "1"}  # workers do no linear algebra
         command = [
             sys.executable,
             "-P",
