@@ -55,7 +55,9 @@ def client(url: str, seed: int, end: float) -> Counter[str]:
             except requests.RequestException:
                 outcomes["cut off by a killed worker"] += 1
             else:
-                outcomes[judge(reply, values if is_valid else None)] += 1
+                outcomes[outcome := judge(reply, values if is_valid else None)] += 1
+                if outcome == "wrong":
+                    print(kind, body[:40], reply.status_code, reply.text[:300], flush=True)
     return outcomes
 
 

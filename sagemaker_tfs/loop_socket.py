@@ -37,7 +37,7 @@ class LoopSocket:
     def settimeout(self, seconds: float) -> None:
         if self._timer:
             self._timer.close()
-        self._timer = self._hub.loop.timer(seconds)
+        self._timer = self._hub.loop.timer(seconds, repeat=seconds)
 
     def recv(self, size: int) -> bytes:
         while True:
@@ -77,7 +77,8 @@ class LoopSocket:
         current, timer = gevent.getcurrent(), self._timer
         watcher.start(current.switch)
         if timer:
-            timer.start(current.throw, TimeoutError)
+            # `start` would only go on with the time that the last wait left.
+            timer.again(current.throw, TimeoutError)
         try:
             self._hub.switch()
         finally:

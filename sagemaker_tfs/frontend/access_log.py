@@ -15,7 +15,6 @@ import orjson
 
 from sagemaker_tfs.backend.interface import STAGES, Trace
 
-_FLUSH_SECONDS = 0.02
 _PLAIN = re.compile(r"[\w./:@%+=~-]*", re.ASCII)
 _TIMES = ("total_ms", *(f"{stage}_ms" for stage in STAGES))
 _TEXT = "%s id=%s %s %s status=%d protocol=%s model=%s version=%s bytes=%d " + " ".join(
@@ -37,7 +36,7 @@ class AccessLog:
     def __init__(self, form: str) -> None:
         self._form = form
         self._pending: list[tuple[Any, ...]] = []
-        self._timer = gevent.get_hub().loop.timer(_FLUSH_SECONDS)
+        self._loop = gevent.get_hub().loop
         self._prefix = secrets.token_hex(6)
         self._numbers = itertools.count(1)
 
@@ -47,14 +46,13 @@ class AccessLog:
         return f"{self._prefix}-{next(self._numbers):x}"
 
     def write(self, *entry: Any) -> None:
-        """Take `_line`'s arguments. Lines are formatted together, after their replies are sent."""
+        """Take `_line`'s arguments. Lines are written together, after the loop's turn."""
         if self._form != "off":
             if not self._pending:
-                self._timer.start(self.flush)
+                self._loop.run_callback(self.flush)
             self._pending.append((time.time(), *entry))
 
     def flush(self) -> None:
-        self._timer.stop()
         lines, self._pending = [self._line(*entry) for entry in self._pending], []
         text, start = b"\n".join([*lines, b""]), 0
         with suppress(OSError):  # a closed log must not fail requests
