@@ -49,9 +49,12 @@ def server(tmp_path_factory):
 
 
 def behind_a_slow_call(server, calls, attributes=None):
+    batches = server.metric("batch_size_count")
     with ThreadPoolExecutor(len(calls) + 1) as pool:
-        pool.submit(server.invoke, {"inputs": [103]}, attributes=attributes)
+        pool.submit(server.invoke, {"inputs": [105]}, attributes=attributes)
         eventually(lambda: server.metric("requests_in_flight") == 1)
+        if not attributes:  # it may still be in a script, where the others could overtake it
+            eventually(lambda: server.metric("batch_size_count") > batches)
         return list(pool.map(lambda call: call(), calls))
 
 
