@@ -114,13 +114,13 @@ def test_the_least_busy_engine_takes_over_but_nothing_runs_twice(serve, pool, tm
 
     slow = pool.submit(server.invoke, body % 60)
     wait_in_flight(server, 1)
-    assert [runs() for _ in range(6)] == [1, 2, 3, 4, 5, 6], "all went to the idle engine"
     engines = server.engines()
     before = [sum(engine.cpu_times()[:2]) for engine in engines]
-    time.sleep(1)
+    time.sleep(2)  # it also has to get past fetching the signature
     busy = max(
         engines, key=lambda engine: sum(engine.cpu_times()[:2]) - before[engines.index(engine)]
     )
+    assert [runs() for _ in range(6)] == [1, 2, 3, 4, 5, 6], "all went to the idle engine"
     busy.kill()
     assert slow.result().status_code == 503
     assert runs() == 7
