@@ -72,6 +72,15 @@ class DeadlineExceeded(ServingError):
     code = "DEADLINE_EXCEEDED"
 
 
+class Expired(DeadlineExceeded):
+    """The request's own deadline has passed, and not some shorter one of a step."""
+
+
+class Cancelled(ServingError):
+    status = 499
+    code = "CANCELLED"
+
+
 class OutOfResources(ServingError):
     status = 507
     code = "RESOURCE_EXHAUSTED"

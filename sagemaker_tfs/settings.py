@@ -4,6 +4,7 @@ import logging
 import math
 import re
 import shlex
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -96,6 +97,7 @@ class Settings:
     load_timeout: float
     drain_delay: float
     memory_limit: int | None
+    request_memory: int  # the budget of all requests together
     log_level: int
     access_log: str
     engine: EngineSettings
@@ -169,6 +171,8 @@ def load(env: Variables) -> Settings:
     workers = env.optional_integer("SAGEMAKER_GUNICORN_WORKERS", high=128)
     model_dir = "/opt/ml/models" if multi_model else "/opt/ml/model"
     usual_load_timeout = 300 if engine.kind == "neuron" else 60
+    memory_limit = env.megabytes("SAGEMAKER_TFS_MEMORY_LIMIT_MB", 0) or None
+    room = min(resources.memory().limit, memory_limit or sys.maxsize)
     return Settings(
         model_dir=Path(env.text("SAGEMAKER_TFS_MODEL_DIR") or model_dir),
         host=env.text("SAGEMAKER_TFS_HOST") or "127.0.0.1",
@@ -194,7 +198,8 @@ def load(env: Variables) -> Settings:
             "SAGEMAKER_TFS_WAIT_TIME_SECONDS", max(usual_load_timeout, timeout)
         ),
         drain_delay=env.number("SAGEMAKER_TFS_DRAIN_DELAY_SECONDS", 0.5, 0, 15),
-        memory_limit=env.megabytes("SAGEMAKER_TFS_MEMORY_LIMIT_MB", 0) or None,
+        memory_limit=memory_limit,
+        request_memory=env.megabytes("SAGEMAKER_TFS_REQUEST_MEMORY_MB", room // 2),
         log_level=_log_level(env),
         access_log=env.choice("SAGEMAKER_TFS_ACCESS_LOG", "text", ("text", "json", "emf", "off")),
         engine=engine,

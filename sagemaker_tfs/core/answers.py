@@ -15,7 +15,9 @@ def predict(
     outputs, inputs = fitting.run(inference, target, inputs, context)
     if classes := target.options.classes:
         scores, spec = outputs[classes.output], target.signature.outputs[classes.output]
-        ranked = inference.compute(scores.nbytes, lambda: ranking.rank(scores, spec, classes))
+        ranked = inference.compute(
+            scores.nbytes, lambda: ranking.rank(scores, spec, classes), context
+        )
         outputs = {classes.output: ranked}
     form = inputs.form
     if form is None:  # the request chose none, so answer in rows if the outputs allow it

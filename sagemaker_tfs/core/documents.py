@@ -44,7 +44,9 @@ def answer(
         outputs = inference.predict(PredictCall(target, inputs), context).outputs
         form: Literal["rows", "columns"] = "columns" if rows is None else "rows"
         return Answer(form, columns.assembled(outputs, target.signature.traits, rows))
-    data = inference.compute(context.body_bytes, lambda: examples.from_json(document, features))
+    data = inference.compute(
+        context.body_bytes, lambda: examples.from_json(document, features), context
+    )
     if method == "multi-inference":
         return _multi_inference(inference, ref, examples.tasks_from_json(document), data, context)
     return run_examples(inference, ref, method, name, data, context)
@@ -67,13 +69,13 @@ def run_examples(
     else:
         regress = serving.RegressionRequest(model_spec=spec, input=data)
         result = inference.backend.regress(regress, context).result
-    return inference.compute(context.body_bytes, lambda: examples.to_answer(result))
+    return inference.compute(context.body_bytes, lambda: examples.to_answer(result), context)
 
 
-def to_json(inference: Inference, result: Answer | bytes) -> bytes:
+def to_json(inference: Inference, result: Answer | bytes, context: RequestContext) -> bytes:
     if isinstance(result, bytes):
         return result
-    return inference.encode(result.arrays, lambda: json_writer.document(result))
+    return inference.encode(result.arrays, lambda: json_writer.document(result), context)
 
 
 def relay_for(inference: Inference, method: str, request: JsonRequest) -> Relay | None:
@@ -120,4 +122,4 @@ def _multi_inference(
         found: list[Any] = [getattr(r, r.WhichOneof("result") or "") for r in results]
         return b",".join(json_writer.content(examples.to_answer(result)) for result in found)
 
-    return b'{"results":[%b]}' % inference.compute(context.body_bytes, write)
+    return b'{"results":[%b]}' % inference.compute(context.body_bytes, write, context)

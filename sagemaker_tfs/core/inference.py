@@ -17,7 +17,7 @@ _QUICK_BYTES = 64 * 1024
 
 
 class Elsewhere(Protocol):
-    def run(self, work: Callable[[], _T]) -> _T: ...
+    def run(self, work: Callable[[], _T], context: RequestContext) -> _T: ...
 
 
 @dataclass(frozen=True)
@@ -36,9 +36,9 @@ class Inference:
     threads: Elsewhere | None = None
     relay: Relay | None = None
 
-    def compute(self, cost: int, work: Callable[[], _T]) -> _T:
+    def compute(self, cost: int, work: Callable[[], _T], context: RequestContext) -> _T:
         """Do work worth `cost` bytes of parsing, in a thread if it would hold up other requests."""
-        return self.threads.run(work) if self.threads and cost > _QUICK_BYTES else work()
+        return self.threads.run(work, context) if self.threads and cost > _QUICK_BYTES else work()
 
     def target(self, ref: ModelRef, signature_name: str, context: RequestContext) -> Target:
         model = self.backend.metadata(ref, context)
@@ -54,7 +54,7 @@ class Inference:
     def decode(
         self, target: Target, work: Callable[[Signature], _T], cost: int, context: RequestContext
     ) -> _T:
-        decoded = self.compute(cost, lambda: work(target.signature))
+        decoded = self.compute(cost, lambda: work(target.signature), context)
         context.lap(DECODE)
         return decoded
 
@@ -65,5 +65,5 @@ class Inference:
         call.inputs.clear()  # encoding the reply may need the memory
         return prediction
 
-    def encode(self, arrays: Columns, work: Callable[[], _T]) -> _T:
-        return self.compute(sum(array.nbytes for array in arrays.values()), work)
+    def encode(self, arrays: Columns, work: Callable[[], _T], context: RequestContext) -> _T:
+        return self.compute(sum(array.nbytes for array in arrays.values()), work, context)

@@ -51,7 +51,7 @@ class Runner:
 
     def groups(self, plan: Plan) -> list[Array]:
         most = self.inference.rules.limits.groups
-        groups = self.inference.compute(plan.rows * 8, lambda: plan.groups(most))
+        groups = self.inference.compute(plan.rows * 8, lambda: plan.groups(most), self.context)
         if len(groups) > 1 and self.has_state:
             raise InvalidInput(
                 f"these {plan.rows} rows need {len(groups)} calls of the model, since "
@@ -82,7 +82,9 @@ class Runner:
             }
             return columns.picked(joined, np.argsort(np.concatenate(groups)))
 
-        return self.inference.compute(sum(c.nbytes for p in parts for c in p.values()) // 16, join)
+        return self.inference.compute(
+            sum(c.nbytes for p in parts for c in p.values()) // 16, join, self.context
+        )
 
     def as_single_rows(self, parts: list[Columns]) -> list[Columns]:
         """Make each call's outputs one row, unless the model has given them a batch of one."""

@@ -37,4 +37,4 @@ def answer(
         parts = v2_body.encode(request, ref.name, prediction.version, prediction.outputs)
         return b"".join(parts), len(parts[0]) if len(parts) > 1 else None
 
-    return inference.encode(prediction.outputs, encode)
+    return inference.encode(prediction.outputs, encode, context)

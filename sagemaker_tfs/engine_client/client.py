@@ -176,7 +176,7 @@ class EngineClient:
         def send(engine: EngineAddress) -> _T:
             if (channel := self._channels.get(engine.serial)) is None:
                 channel = self._channels[engine.serial] = EngineChannel(engine.grpc_port)
-            return self._threads.run(lambda: use(channel))
+            return self._threads.run(lambda: use(channel), context)
 
         return self._on_engine(entry, send, context)
 

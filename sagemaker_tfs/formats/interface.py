@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+from sagemaker_tfs.budget import UNMETERED, Meter
 from sagemaker_tfs.formats.options import NO_OPTIONS, ModelOptions
 from sagemaker_tfs.settings import Limits
 from sagemaker_tfs.tensors.columns import Columns, Kept, Ragged
@@ -25,6 +26,7 @@ class Body:
     line_is_record: bool = False  # decides a lone JSON line, if the signature cannot
     is_piece: bool = False  # of a file that Batch Transform has split
     options: ModelOptions = NO_OPTIONS
+    meter: Meter = UNMETERED
 
 
 class Lines(NamedTuple):

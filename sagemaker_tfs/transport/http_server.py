@@ -27,12 +27,14 @@ from sagemaker_tfs.transport.loop_socket import Stream
 
 REFUSAL = "sagemaker_tfs.refusal"  # in the environ: an error for the app to render and count
 STARTED = "sagemaker_tfs.started"
+IS_GONE = "sagemaker_tfs.is_gone"  # a function that says whether the client has left
 IDLE_SECONDS = 75.0  # longer than the 60 s of common load balancers, so that they close first
 _LINGER_SECONDS = 10.0
 _LARGEST_HEAD = 65_536
 _HEAD_READ_BYTES = 16 * 1024  # which also bounds how many pipelined requests run in one turn
 _READ_BYTES = 1024 * 1024
 _SPILL_BYTES = 32 * MEGABYTE
+_CONTINUE = b"HTTP/1.1 100 Continue\r\n\r\n"
 _BASE_ENVIRON = {
     "SERVER_NAME": "localhost",
     "SERVER_PORT": "80",
@@ -68,9 +70,10 @@ class Connection:
     def __init__(self, server: Server, client: Stream) -> None:
         self._server = server
         self._client = client
+        self._socket: Any = getattr(client, "plain", client)
         self._parser = httptools.HttpRequestParser(self)
         self._complete: deque[tuple[dict[str, Any], bool]] = deque()
-        self._in_request = False
+        self._in_request = self._may_prod = False
         self._held = 0
         self._spill: IO[bytes] | None = None
         self._status, self._reply_headers = "", [("", "")]
@@ -198,7 +201,7 @@ class Connection:
             self._refusal = errors.Overloaded("too many large bodies are in memory; try again")
         elif self._wants_continue and not self._complete:
             self._wants_continue = False
-            self._client.sendall(b"HTTP/1.1 100 Continue\r\n\r\n")
+            self._client.sendall(_CONTINUE)
         elif (
             self._size > _SPILL_BYTES and not self._spill and "CONTENT_LENGTH" not in self._environ
         ):
@@ -235,13 +238,29 @@ class Connection:
         while self._client.recv(_READ_BYTES) and monotonic() < deadline:
             pass
 
+    def _is_gone(self) -> bool:
+        """Only a write tells a client that has left from one that has just finished sending."""
+        client = self._socket
+        try:
+            if client.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
+                return True
+            if self._may_prod and not client.recv(1, socket.MSG_PEEK | socket.MSG_DONTWAIT):
+                self._may_prod = False
+                client.send(_CONTINUE)  # which every HTTP/1.1 client must pass over
+        except BlockingIOError:
+            return False
+        except OSError:
+            return True
+        return False
+
     def _start_response(self, status: str, headers: list[tuple[str, str]]) -> None:
         self._status, self._reply_headers = status, headers
 
     def _answer(self, environ: dict[str, Any], keep_alive: bool) -> bool:
-        body = self._server.app(environ, self._start_response)
-        is_whole = isinstance(body, list)
         is_old = environ["SERVER_PROTOCOL"] == "HTTP/1.0"
+        environ[IS_GONE], self._may_prod = self._is_gone, not is_old
+        body = self._server.app(environ, self._start_response)
+        is_whole, self._may_prod = isinstance(body, list), False
         keep_alive = keep_alive and self._server.keep_alive and (is_whole or not is_old)
         lines = [
             f"HTTP/1.1 {self._status}",

@@ -27,12 +27,12 @@ class Stream(Protocol):
 
 class LoopSocket:
     def __init__(self, connected: socket.socket) -> None:
-        self._socket = PlainSocket(fileno=connected.detach())
-        self._socket.setblocking(False)
+        self.plain = PlainSocket(fileno=connected.detach())
+        self.plain.setblocking(False)
         self._hub = gevent.get_hub()
-        self._readable = self._hub.loop.io(self._socket.fileno(), _READABLE)
+        self._readable = self._hub.loop.io(self.plain.fileno(), _READABLE)
         self._timer: Any = None
-        self.shutdown = self._socket.shutdown
+        self.shutdown = self.plain.shutdown
 
     def settimeout(self, seconds: float) -> None:
         if self._timer:
@@ -43,7 +43,7 @@ class LoopSocket:
         while True:
             self._wait(self._readable)
             try:
-                return self._socket.recv(size)
+                return self.plain.recv(size)
             except BlockingIOError:
                 continue
 
@@ -51,19 +51,19 @@ class LoopSocket:
         rest: bytes | memoryview = data
         while True:
             try:
-                sent = self._socket.send(rest)
+                sent = self.plain.send(rest)
             except BlockingIOError:
                 sent = 0
             if sent == len(rest):
                 return
             rest = memoryview(rest)[sent:]
-            with self._hub.loop.io(self._socket.fileno(), _WRITABLE) as writable:
+            with self._hub.loop.io(self.plain.fileno(), _WRITABLE) as writable:
                 self._wait(writable)
 
     def is_quiet(self) -> bool:
         """Say whether an idle connection is still open. Anything to read means that it is not."""
         try:
-            self._socket.recv(1)
+            self.plain.recv(1)
         except OSError as error:
             return isinstance(error, BlockingIOError)
         return False
@@ -71,7 +71,7 @@ class LoopSocket:
     def close(self) -> None:
         for watcher in filter(None, (self._readable, self._timer)):
             watcher.close()
-        self._socket.close()
+        self.plain.close()
 
     def _wait(self, watcher: Any) -> None:
         current, timer = gevent.getcurrent(), self._timer

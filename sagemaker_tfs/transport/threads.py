@@ -1,25 +1,48 @@
 """Keep blocking and long work off a worker's event loop."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
+from gevent.lock import Semaphore
 from gevent.threadpool import ThreadPool
 
 _T = TypeVar("_T")
 
 
+class Owner(Protocol):
+    """The request for which the work is done."""
+
+    def linger(self) -> Callable[[], None]: ...
+
+
 class Threads:
     def __init__(self, most: int) -> None:
         self._pool = ThreadPool(most)
+        # Requests wait here and not in the pool, so that one that ends meanwhile leaves no work.
+        self._free = Semaphore(most)
 
-    def run(self, work: Callable[[], _T]) -> _T:
-        result, error = self._pool.spawn(_caught, work).get()
+    def run(self, work: Callable[[], _T], owner: Owner) -> _T:
+        """A thread cannot be stopped, so its owner lingers if it is interrupted."""
+        self._free.acquire()
+        try:
+            running = self._pool.spawn(_caught, work)
+        except BaseException:
+            self._free.release()
+            raise
+        try:
+            result, error = running.get()
+        except BaseException:
+            settle = owner.linger()
+            running.rawlink(lambda _: (self._free.release(), settle()))
+            raise
+        self._free.release()
         try:
             if error is not None:
                 raise error
             return result  # type: ignore[no-any-return]
         finally:
-            error = None  # or its traceback would keep the request's body until a full collection
+            # Or its traceback would keep the request's body until a full collection.
+            error = running = None
 
 
 def _caught(work: Callable[[], Any]) -> tuple[Any, Exception | None]:

@@ -10,6 +10,7 @@ import gevent
 import grpc
 from google.protobuf.message import Message
 
+from sagemaker_tfs.budget import Holding
 from sagemaker_tfs.core.context import ENCODE, RequestContext
 from sagemaker_tfs.protocols.interface import PROBE, Lane
 from sagemaker_tfs.transport import grpc_health, grpc_server
@@ -42,7 +43,9 @@ def _runner(wiring: Wiring, service: Service) -> grpc_server.Runner:
         name: str, work: Callable[[RequestContext], Message], size: int, call: grpc.ServicerContext
     ) -> Message:
         label = PROBE if name in service.probes else service.label
-        context = RequestContext(min(call.time_remaining() or timeout, timeout), size)
+        holding, left = Holding(wiring.budget), call.time_remaining()
+        holding.resize(size)
+        context = RequestContext(min(timeout if left is None else left, timeout), size, 0, holding)
         given_id = dict(call.invocation_metadata()).get("x-request-id")
         result: Future[Message] = Future()
 
@@ -57,6 +60,7 @@ def _runner(wiring: Wiring, service: Service) -> grpc_server.Runner:
                 error = as_serving_error(cause)
                 status = error.status
                 result.set_exception(error)
+            context.when_settled(holding.release)
             context.lap(ENCODE)
             telemetry.finish(context, "GRPC", name, label, status)
 

@@ -6,6 +6,7 @@ from urllib.parse import unquote
 import falcon
 
 from sagemaker_tfs import errors
+from sagemaker_tfs.budget import Holding
 from sagemaker_tfs.core.context import ENCODE, STAGES, RequestContext
 from sagemaker_tfs.protocols.interface import Lane, Request, Route
 from sagemaker_tfs.transport import compression
@@ -23,6 +24,7 @@ class Responder:
 
     def __init__(self, wiring: Wiring, route: Route) -> None:
         self._route = route
+        self._budget = wiring.budget
         self._telemetry = wiring.telemetry
         self._inference = wiring.resources.inference
         self._gate = wiring.gates.get(route.lane)
@@ -34,7 +36,9 @@ class Responder:
     def respond(self, req: falcon.Request, resp: falcon.Response, **fields: str) -> None:
         route, environ = self._route, req.env
         body = environ["wsgi.input"].read()
-        context = RequestContext(self._timeout, len(body), environ[STARTED])
+        holding = Holding(self._budget)
+        holding.resize(len(body))
+        context = RequestContext(self._timeout, len(body), environ[STARTED], holding)
         request = Request(environ, body, context)
         given_id = environ.get("HTTP_X_AMZN_SAGEMAKER_INFERENCE_ID") or environ.get(
             "HTTP_X_REQUEST_ID"
@@ -49,6 +53,7 @@ class Responder:
         reply.headers["Server-Timing"] = _SERVER_TIMING % tuple([s * 1000 for s in context.seconds])
         record = context, req.method, req.path, route.label
         if isinstance(reply.body, bytes):
+            context.when_settled(holding.release)
             self._telemetry.finish(*record, reply.status)
         else:
             reply.body = self._streamed(reply.body, record)
@@ -77,7 +82,9 @@ class Responder:
     def _inflate(self, request: Request, encoding: str) -> None:
         body, limit = request.body, self._inference.rules.limits.body_bytes
         request.body = self._inference.compute(
-            len(body) * _MOST_INFLATION, lambda: compression.inflate(body, encoding, limit)
+            len(body) * _MOST_INFLATION,
+            lambda: compression.inflate(body, encoding, limit),
+            request.context,
         )
         request.context.body_bytes = len(request.body)
 
@@ -104,5 +111,6 @@ class Responder:
         finally:
             chunks.close()
             gate.leave()
+            record[0].when_settled(record[0].holding.release)
             record[0].lap(ENCODE)
             self._telemetry.finish(*record, status)

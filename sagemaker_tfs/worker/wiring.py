@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from sagemaker_tfs.budget import Budget
 from sagemaker_tfs.core.backend import Backend
 from sagemaker_tfs.core.inference import Inference, Relay
 from sagemaker_tfs.engine_client.batching import Batcher
@@ -12,7 +13,7 @@ from sagemaker_tfs.protocols.interface import Lane, Resources
 from sagemaker_tfs.scripts.client import ScriptClient
 from sagemaker_tfs.settings import Settings
 from sagemaker_tfs.state.control import ControlClient
-from sagemaker_tfs.state.counters import InFlight
+from sagemaker_tfs.state.counters import InFlight, shared_counters
 from sagemaker_tfs.state.table import SharedTable
 from sagemaker_tfs.transport.threads import Threads
 from sagemaker_tfs.worker.access_log import AccessLog
@@ -33,6 +34,8 @@ class Wiring:
         engines = EngineClient(SharedTable(folder), in_flight, settings.max_running + 8)
         metrics = Metrics(folder, slot, settings.workers, engines.table)
         self.settings = settings
+        cells = shared_counters(folder / "request-memory", settings.workers)
+        self.budget = Budget(settings.request_memory, cells, slot)
         self.telemetry = Telemetry(metrics, AccessLog(settings.access_log))
         limits = settings.max_running, settings.max_waiting
         self.gates = {

@@ -51,7 +51,7 @@ def _infer(resources: Resources, request: Request, name: str, version: str | Non
         request.environ.get("HTTP_INFERENCE_HEADER_CONTENT_LENGTH"), request.body
     )
     parsed = inference.compute(
-        length, lambda: v2_body.parse(request.body, length, inference.rules.limits)
+        length, lambda: v2_body.parse(request.body, length, inference.rules.limits), request.context
     )
     body, json_bytes = v2.answer(inference, ref, parsed, request.context)
     reply = Reply(body)
@@ -61,6 +61,8 @@ def _infer(resources: Resources, request: Request, name: str, version: str | Non
     # Clients list several encodings by default. Naming just one is a wish.
     encoding = request.environ.get("HTTP_ACCEPT_ENCODING", "").strip().lower()
     if encoding in ("gzip", "deflate"):
-        reply.body = inference.compute(len(body), lambda: compression.deflate(body, encoding))
+        reply.body = inference.compute(
+            len(body), lambda: compression.deflate(body, encoding), request.context
+        )
         reply.headers["Content-Encoding"] = encoding
     return reply

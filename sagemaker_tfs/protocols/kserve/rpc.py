@@ -71,7 +71,7 @@ def _infer(
             response.raw_output_contents.append(v2_tensors.to_raw(array))
         return response
 
-    return resources.inference.encode(prediction.outputs, encode)
+    return resources.inference.encode(prediction.outputs, encode, context)
 
 
 def _read(message: pb.ModelInferRequest) -> InferRequest:

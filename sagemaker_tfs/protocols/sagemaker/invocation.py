@@ -41,7 +41,7 @@ class Invocation(NamedTuple):
         result: Answer | bytes
         lines = Lines()
         if parse:
-            request = inference.compute(cost, lambda: parse(body))
+            request = inference.compute(cost, lambda: parse(body), self.context)
             if isinstance(request, InferRequest):
                 return self._answer_v2(request)
             if not formats.writes_document(reply_format):
@@ -49,7 +49,9 @@ class Invocation(NamedTuple):
             result = loose_json.answer(inference, self.ref, request, body, self.context)
         elif (serialized := row.examples) and body.method in ("classify", "regress"):
             target = self.target(body)
-            found = inference.compute(cost, lambda: examples.from_serialized(serialized(body)))
+            found = inference.compute(
+                cost, lambda: examples.from_serialized(serialized(body)), self.context
+            )
             result = self._run_examples(target, body, found)
         else:
             assert decode
@@ -67,6 +69,7 @@ class Invocation(NamedTuple):
             attributes.image_scale,
             settings.jsonlines_per_record,
             is_piece=settings.batch_transform,
+            meter=self.context,
         )
 
     def target(self, body: Body) -> Target:
@@ -87,7 +90,9 @@ class Invocation(NamedTuple):
         if body.method == "predict":
             return answers.predict(inference, target, inputs, self.context), inputs.lines
         (records,) = flattened(inputs.arrays).values()
-        found = inference.compute(cost, lambda: examples.from_serialized(records.flat))
+        found = inference.compute(
+            cost, lambda: examples.from_serialized(records.flat), self.context
+        )
         return answers.with_kept(self._run_examples(target, body, found), inputs), inputs.lines
 
     def _run_examples(self, target: Target, body: Body, found: serving.Input) -> Answer:
@@ -113,8 +118,8 @@ class Invocation(NamedTuple):
         assert row.encode
         inference, write = self.resources.inference, partial(row.encode, result, joining)
         if row.loads_to_write:
-            return Reply(inference.compute(UNBOUNDED_COST, write), row.media_type)
-        return Reply(inference.encode(result.arrays, write), row.media_type)
+            return Reply(inference.compute(UNBOUNDED_COST, write, self.context), row.media_type)
+        return Reply(inference.encode(result.arrays, write, self.context), row.media_type)
 
     def _unsupported(self, content_type: str) -> UnsupportedMedia:
         name = content_type.partition(";")[0].strip().lower()

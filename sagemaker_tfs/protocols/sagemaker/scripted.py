@@ -161,7 +161,9 @@ def _predict(
     inputs = inference.decode(target, partial(_decode, given, body), _cost(given), context)
     inputs.form = inputs.form or "columns"
     outputs, _ = fitting.run(inference, target, inputs, context)
-    return inference.encode(outputs, lambda: {n: _for_script(c) for n, c in outputs.items()})
+    return inference.encode(
+        outputs, lambda: {n: _for_script(c) for n, c in outputs.items()}, context
+    )
 
 
 def _for_script(column: Column) -> Any:

@@ -53,10 +53,12 @@ def answer(
     ref = ModelRef(unquote(match["name"]), version, match["label"] and unquote(match["label"]))
     if verb:
         parse = json_document.parse_first if like_tfs else json_document.parse
-        value = inference.compute(len(body), lambda: parse(body, inference.rules.limits.json_depth))
+        value = inference.compute(
+            len(body), lambda: parse(body, inference.rules.limits.json_depth), context
+        )
         request = tfs_json.JsonRequest(tfs_json.as_document(value), body)
         result = documents.answer(inference, ref, verb, request, context)
-        return Reply(documents.to_json(inference, result))
+        return Reply(documents.to_json(inference, result, context))
     if match["resource"] != "metadata":
         return json_reply(_as_dict(inference.backend.status(ref, context)))
     metadata = inference.backend.metadata(ref, context).metadata

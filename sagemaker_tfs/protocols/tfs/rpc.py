@@ -71,7 +71,7 @@ def predict(
             tensor_proto.fill_typed(response.outputs[name], array)
         return response
 
-    return inference.encode(prediction.outputs, encode)
+    return inference.encode(prediction.outputs, encode, context)
 
 
 def _metadata(
