@@ -10,7 +10,7 @@ from sagemaker_tfs.errors import Overloaded, TooLarge
 _MEGABYTE = 1024 * 1024
 # What a request holds up to here is not counted: the limit on requests already bounds it, and
 # so small requests go on being served while large ones have used the budget up.
-_UNCOUNTED = 128 * 1024
+UNCOUNTED = 128 * 1024
 _VARIABLE = "SAGEMAKER_TFS_REQUEST_MEMORY_MB"
 
 
@@ -64,17 +64,17 @@ NO_BUDGET = Budget(sys.maxsize)
 class Holding:
     """What one request holds of a budget, from its first byte until its reply has left."""
 
-    __slots__ = ("_budget", "_counted", "size")
+    __slots__ = ("_counted", "budget", "size")
 
     def __init__(self, budget: Budget) -> None:
-        self._budget = budget
+        self.budget = budget
         self.size = self._counted = 0
 
     def charge(self, size: int, what: str) -> None:
-        if self.size + size <= _UNCOUNTED:
+        if self.size + size <= UNCOUNTED:
             self.size += size
             return
-        budget = self._budget
+        budget = self.budget
         self.check_could_fit(size, what)
         with budget.lock:
             self._count(self.size + size)  # first, so that two workers cannot both take the rest
@@ -87,26 +87,26 @@ class Holding:
                 )
 
     def check_could_fit(self, size: int, what: str) -> None:
-        if self.size + size > self._budget.limit:
+        if self.size + size > self.budget.limit:
             raise TooLarge(
                 f"with {what}, this request needs about {_megabytes(self.size + size)} of memory, "
-                f"and all requests together may use {_megabytes(self._budget.limit)} ({_VARIABLE})"
+                f"and all requests together may use {_megabytes(self.budget.limit)} ({_VARIABLE})"
             )
 
     def resize(self, size: int) -> None:
         """Say what is held now. This never refuses, so it is for memory that already exists."""
-        if size <= _UNCOUNTED and not self._counted:
+        if size <= UNCOUNTED and not self._counted:
             self.size = max(size, 0)
         else:
-            with self._budget.lock:
+            with self.budget.lock:
                 self._count(max(size, 0))
 
     def release(self) -> None:
         self.resize(0)
 
     def _count(self, size: int) -> None:
-        counted = size if size > _UNCOUNTED else 0
-        self._budget.add(counted - self._counted)
+        counted = size if size > UNCOUNTED else 0
+        self.budget.add(counted - self._counted)
         self.size, self._counted = size, counted
 
 

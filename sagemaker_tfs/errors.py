@@ -22,6 +22,12 @@ class ServingError(Exception):
     status = 500
     code = "INTERNAL"
 
+    def __copy__(self) -> "ServingError":
+        """The same error with no traceback, for another request to raise."""
+        twin = type(self).__new__(type(self), *self.args)
+        twin.__dict__ |= self.__dict__
+        return twin
+
 
 class InvalidInput(ServingError):
     status = 400
@@ -73,12 +79,18 @@ class DeadlineExceeded(ServingError):
 
 
 class Expired(DeadlineExceeded):
-    """The request's own deadline has passed, and not some shorter one of a step."""
+    """The request's own deadline has passed."""
+
+    def __init__(self, message: str = "the deadline has passed") -> None:
+        super().__init__(message)
 
 
 class Cancelled(ServingError):
     status = 499
     code = "CANCELLED"
+
+    def __init__(self, message: str = "the client has gone") -> None:
+        super().__init__(message)
 
 
 class OutOfResources(ServingError):

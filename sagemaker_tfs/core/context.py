@@ -1,13 +1,21 @@
 """The one object that goes wherever a request does."""
 
 from collections.abc import Callable
+from functools import partial
 from time import monotonic
+from typing import Protocol, TypeVar
 
 from sagemaker_tfs.budget import NO_BUDGET, Holding
 from sagemaker_tfs.errors import Cancelled, Expired
 
+_REPLY_COPIES = 3  # of an engine's reply: its pieces, the whole, and what is read from that
 STAGES = ("queue", "decode", "model", "encode")
 QUEUE, DECODE, MODEL, ENCODE = range(len(STAGES))
+_T = TypeVar("_T")
+
+
+class Slots(Protocol):
+    def aside(self, context: "RequestContext", wait: Callable[[], _T]) -> _T: ...
 
 
 class RequestContext:
@@ -16,15 +24,19 @@ class RequestContext:
     __slots__ = (
         "_afterwards",
         "_lingering",
-        "_mark",
         "body_bytes",
+        "client_has_gone",
         "deadline",
+        "has_changed_state",
         "holding",
         "id",
         "is_abandoned",
+        "mark",
         "model",
         "seconds",
+        "slots",
         "started",
+        "timeout",
         "version",
     )
 
@@ -34,11 +46,16 @@ class RequestContext:
         body_bytes: int = 0,
         started: float = 0.0,
         holding: Holding | None = None,
+        client_has_gone: Callable[[], bool] = lambda: False,
     ) -> None:
-        self._mark = now = monotonic()
+        self.mark = now = monotonic()  # when the last stage ended
         self.id = ""  # as the reply and the log give it
         self.started = started or now  # when its first byte came
+        self.timeout = timeout
         self.deadline = now + timeout
+        self.client_has_gone = client_has_gone
+        self.has_changed_state = False  # of a model, so it must not be told to try again
+        self.slots: Slots | None = None  # once it holds one
         self.is_abandoned = False  # it has had its error, or its client has gone
         self.body_bytes = body_bytes
         self.holding = holding or Holding(NO_BUDGET)
@@ -50,8 +67,8 @@ class RequestContext:
     def lap(self, stage: int, now: float | None = None) -> None:
         """Charge the time since the last lap to a stage."""
         now = now or monotonic()
-        self.seconds[stage] += now - self._mark
-        self._mark = now
+        self.seconds[stage] += now - self.mark
+        self.mark = now
 
     def remaining(self) -> float:
         return self.deadline - monotonic()
@@ -62,15 +79,29 @@ class RequestContext:
 
     def check(self) -> None:
         if monotonic() > self.deadline:
-            raise Expired("the deadline has passed")
+            raise Expired
         if self.is_abandoned:
-            raise Cancelled("the client has gone")
+            raise Cancelled
 
     def charge(self, size: int, what: str) -> None:
-        self.holding.charge(size, what)
+        if self.has_changed_state:
+            self.holding.check_could_fit(size, what)
+            self.holding.resize(self.holding.size + size)
+        else:
+            self.holding.charge(size, what)
+
+    def admit_reply(self, size: int) -> None:
+        self.charge(_REPLY_COPIES * size, "the model's output")
+
+    def drop_reply(self, size: int) -> None:
+        self.refund((_REPLY_COPIES - 1) * size)
 
     def refund(self, size: int) -> None:
         self.holding.resize(self.holding.size - size)
+
+    def aside(self, wait: Callable[[], _T]) -> _T:
+        """Hold no slot during a wait for something other than a model."""
+        return self.slots.aside(self, wait) if self.slots else wait()
 
     def linger(self) -> Callable[[], None]:
         """Say that work goes on which cannot be stopped. Call the result on the loop when it ends.
@@ -80,12 +111,12 @@ class RequestContext:
         self._lingering += 1
         return self._settle
 
-    def when_settled(self, action: Callable[[], object]) -> None:
+    def when_settled(self, action: Callable[..., object], *arguments: object) -> None:
         """Act as soon as no work lingers, which is nearly always at once."""
         if self._lingering:
-            self._afterwards += (action,)
+            self._afterwards += (partial(action, *arguments),)
         else:
-            action()
+            action(*arguments)
 
     def _settle(self) -> None:
         self._lingering -= 1

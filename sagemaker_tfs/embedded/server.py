@@ -2,7 +2,6 @@
 
 import gc
 import logging
-import math
 import os
 import time
 from collections.abc import Callable
@@ -58,7 +57,7 @@ def _start_grpc(inference: Inference, manager: Manager, flags: Flags) -> grpc.Se
     def run(
         _: str, work: Callable[[RequestContext], Message], size: int, call: grpc.ServicerContext
     ) -> Message:
-        return work(RequestContext(call.time_remaining() or math.inf, size))
+        return work(RequestContext(call.time_remaining(), size))
 
     def reload(
         request: serving.ReloadConfigRequest, _: RequestContext

@@ -2,31 +2,35 @@
 
 from collections import deque
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field, replace
+from copy import copy
+from dataclasses import dataclass, field
 from time import monotonic
 from typing import Any
 from weakref import WeakSet
 
 import gevent
 import numpy as np
-from gevent.event import AsyncResult
+from gevent.hub import Waiter
 
+from sagemaker_tfs.budget import Holding
 from sagemaker_tfs.core.backend import PredictCall, Prediction
 from sagemaker_tfs.core.context import MODEL, QUEUE, RequestContext
 from sagemaker_tfs.engine_client.client import EngineClient
-from sagemaker_tfs.errors import DeadlineExceeded, Overloaded, Unavailable
+from sagemaker_tfs.errors import DeadlineExceeded, Expired, Overloaded, Unavailable
 from sagemaker_tfs.settings import Batching
 from sagemaker_tfs.tensors.signatures import Signature
 
+_Outcome = Prediction | Exception | None  # None: run this call on its own
 
-@dataclass(slots=True)
+
+@dataclass(slots=True, eq=False)
 class _Waiting:
     call: PredictCall
     context: RequestContext
     rows: int
     since: float
-    result: Any = field(default_factory=AsyncResult)  # None: run this call on its own
-    abandoned: bool = False
+    on_done: Callable[[_Outcome], object]  # which only the loop may call
+    is_taken: bool = False
 
 
 @dataclass(slots=True)
@@ -70,18 +74,31 @@ class Batcher:
             queue = self._queues[key] = _Queue(key, max(len(engines), 1))
         if queue.rows + rows > self._settings.max_enqueued * self._settings.max_rows:
             raise Overloaded("the batch queue is full (SAGEMAKER_TFS_MAX_ENQUEUED_BATCHES)")
-        waiting = _Waiting(call, context, rows, monotonic())
+        waiter = Waiter()
+        waiting = _Waiting(call, context, rows, monotonic(), waiter.switch)
         queue.waiting.append(waiting)
         queue.rows += rows
         if not queue.is_due:  # after the loop's turn, so that requests that came together merge
             queue.is_due = True
             self._loop.run_callback(self._dispatch, queue)
         try:
-            prediction: Prediction | None = waiting.result.get()
-        finally:
-            waiting.abandoned = True
+            outcome: _Outcome = waiter.get()
+        except BaseException:
+            self._withdraw(queue, waiting)
+            raise
         context.lap(MODEL)
-        return prediction or self._client.predict(call, context)
+        if isinstance(outcome, Exception):
+            raise copy(outcome)  # or every member's frames would gather in one traceback
+        return outcome or self._client.predict(call, context)
+
+    def _withdraw(self, queue: _Queue, waiting: _Waiting) -> None:
+        if waiting.is_taken:  # the others still need its batch
+            settle = waiting.context.linger()
+            waiting.on_done = lambda _: settle()
+        else:
+            queue.waiting.remove(waiting)
+            queue.rows -= waiting.rows
+        waiting.context.lap(MODEL if waiting.is_taken else QUEUE)
 
     def _mergeable_rows(self, call: PredictCall) -> int | None:
         signature = call.target.signature
@@ -121,52 +138,57 @@ class Batcher:
         room, now = self._settings.max_rows, monotonic()
         while queue.waiting and queue.waiting[0].rows <= room:
             waiting = queue.waiting.popleft()
+            waiting.is_taken = True
+            waiting.context.lap(QUEUE, now)
             queue.rows -= waiting.rows
-            if waiting.abandoned or waiting.context.deadline <= now:
-                waiting.result.set_exception(DeadlineExceeded("expired in the batch queue"))
+            if waiting.context.deadline <= now:
+                self._loop.run_callback(_deliver, [waiting], [Expired()])
             else:
-                waiting.context.lap(QUEUE, now)
                 room -= waiting.rows
                 batch.append(waiting)
         return batch
 
     def _run(self, queue: _Queue, batch: list[_Waiting]) -> None:
+        timeout = max([waiting.context.deadline for waiting in batch]) - monotonic()
+        context = RequestContext(timeout, holding=Holding(batch[0].context.holding.budget))
+        outcomes: list[_Outcome]
         try:
-            for waiting, prediction in zip(batch, self._merged(batch), strict=True):
-                waiting.result.set(prediction)
+            outcomes = self._merged(batch, context)
         except Exception as error:
             # Unless the engine is at fault, one member may be: each then finds out alone.
-            shared = len(batch) == 1 or isinstance(error, Unavailable | DeadlineExceeded)
-            for waiting in batch:
-                if shared:
-                    waiting.result.set_exception(error)
-                else:
-                    waiting.result.set(None)
-        finally:
-            queue.running -= 1
-            self._dispatch(queue)
+            is_shared = len(batch) == 1 or isinstance(error, Unavailable | DeadlineExceeded)
+            outcomes = [error if is_shared else None] * len(batch)
+        context.holding.release()
+        queue.running -= 1
+        self._dispatch(queue)  # first, so that the engine works while the replies are written
+        self._loop.run_callback(_deliver, batch, outcomes)
 
-    def _merged(self, batch: list[_Waiting]) -> list[Prediction | None]:
+    def _merged(self, batch: list[_Waiting], context: RequestContext) -> list[_Outcome]:
         call = batch[0].call
-        rows = sum(waiting.rows for waiting in batch)
+        rows = sum([waiting.rows for waiting in batch])
         self._observe(call.target.model.name, rows)
-        context = RequestContext(max(waiting.context.deadline for waiting in batch) - monotonic())
         if len(batch) == 1:
             return [self._client.predict(call, context)]
+        size = sum([array.nbytes for array in call.inputs.values()]) // batch[0].rows * rows
+        context.charge(size, "the batch")
         inputs = {
             name: np.concatenate([w.call.inputs[name] for w in batch]) for name in call.inputs
         }
         # The version is named, so that members who asked for it by number get no other.
         target = call.target._replace(ref=call.target.model.ref)
-        merged = self._client.predict(replace(call, target=target, inputs=inputs), context)
-        if any(array.shape[:1] != (rows,) for array in merged.outputs.values()):
+        merged = self._client.predict(PredictCall(target, inputs, call.outputs), context)
+        outputs = merged.outputs.items()
+        if any(array.shape[:1] != (rows,) for _, array in outputs):
             self._unmergeable.add(call.target.signature)
             return [None] * len(batch)
-        parts: list[Prediction | None] = []
-        start = 0
+        parts: list[_Outcome] = []
+        end = 0
         for waiting in batch:
-            end = start + waiting.rows
-            outputs = {name: array[start:end] for name, array in merged.outputs.items()}
-            parts.append(Prediction(outputs, merged.version))
-            start = end
+            own = slice(end, end := end + waiting.rows)
+            parts.append(Prediction({name: array[own] for name, array in outputs}, merged.version))
         return parts
+
+
+def _deliver(batch: list[_Waiting], outcomes: list[_Outcome]) -> None:
+    for waiting, outcome in zip(batch, outcomes, strict=True):
+        waiting.on_done(outcome)

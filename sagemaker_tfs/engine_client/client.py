@@ -1,24 +1,25 @@
 """The Backend that workers use: it resolves versions in the table and calls the engines."""
 
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from google.protobuf.message import Message
 
 from sagemaker_tfs.core import tfs_uri
 from sagemaker_tfs.core.backend import ModelVersion, PredictCall, Prediction, explain, first_task
 from sagemaker_tfs.core.context import MODEL, RequestContext
-from sagemaker_tfs.engine_client import relay
+from sagemaker_tfs.engine_client import predicts
 from sagemaker_tfs.engine_client.balancing import Balancer
-from sagemaker_tfs.engine_client.channel import EngineChannel
+from sagemaker_tfs.engine_client.link import Link
 from sagemaker_tfs.errors import InvalidInput, Unavailable
 from sagemaker_tfs.formats.options import NO_OPTIONS
 from sagemaker_tfs.models.names import ModelRef
 from sagemaker_tfs.protos import serving
 from sagemaker_tfs.state.counters import InFlight
 from sagemaker_tfs.state.table import EngineAddress, ModelEntry, ModelTable, SharedTable
-from sagemaker_tfs.tensors import signatures, tensor_proto
-from sagemaker_tfs.transport.pool import NotSent, Pool
+from sagemaker_tfs.tensors import signatures
+from sagemaker_tfs.transport.loop_grpc import LARGEST_REQUEST
+from sagemaker_tfs.transport.pool import Lost, NotSent
 from sagemaker_tfs.transport.threads import Threads
 
 _T = TypeVar("_T")
@@ -36,8 +37,7 @@ class EngineClient:
         self._balancer = Balancer(in_flight)
         self._threads = Threads(threads)
         self._table = ModelTable()
-        self._channels: dict[int, EngineChannel] = {}
-        self._pools: dict[int, Pool] = {}
+        self._links: dict[int, Link] = {}
         self._versions: dict[int, ModelVersion] = {}
 
     def table(self) -> ModelTable:
@@ -76,7 +76,8 @@ class EngineClient:
     def status(self, ref: ModelRef, context: RequestContext) -> serving.GetModelStatusResponse:
         entry = self.table().find(ModelRef(ref.name))
         context.model = entry.name
-        return self._with_channel(entry, lambda c: c.status(ref, context.remaining()), context)
+        request = serving.GetModelStatusRequest(model_spec=ref.to_spec())
+        return self._call(entry, "GetModelStatus", request, serving.GetModelStatusResponse, context)
 
     def predict(self, call: PredictCall, context: RequestContext) -> Prediction:
         ref, model, signature = call.target
@@ -84,23 +85,19 @@ class EngineClient:
         version = model.version
         if version not in entry.versions:  # retired while the body was being decoded
             version = entry.resolve(ref)
-        spec = ModelRef(entry.name, version).to_spec(signature.name)
-        request = serving.PredictRequest(model_spec=spec, output_filter=call.outputs)
-        head = request.SerializeToString() + call.unknown_fields
-
-        def run(channel: EngineChannel) -> Prediction:
-            reply = channel.predict(head, call.inputs, context.remaining())
-            outputs = {
-                name: tensor_proto.from_packed(name, reply.outputs[name])
-                for name in sorted(reply.outputs)
-            }
-            reply.ClearField("outputs")
-            return Prediction(outputs, version, reply.SerializeToString())
-
+        size = sum([array.nbytes for array in call.inputs.values()])
+        context.charge(size, "the request to the engine")
+        request = self._computed(size, context, predicts.write, call, version)
+        context.refund(size)  # the inputs now point into the request
+        if signature.name in model.stateful:
+            context.has_changed_state = True
         try:
-            return self._with_channel(entry, run, context)
+            reply = self._on_engine(entry, Link.call, "Predict", request, context)
         except InvalidInput as error:
             raise explain(error, signature, call.inputs) from None
+        prediction = self._computed(len(reply), context, predicts.read, reply, version)
+        context.drop_reply(len(reply))
+        return prediction
 
     def classify(
         self, request: serving.ClassificationRequest, context: RequestContext
@@ -125,7 +122,9 @@ class EngineClient:
     ) -> bytes:
         path = tfs_uri.rest_path(model.name, model.version, None, method).encode()
         entry = self.table().find(model.ref)
-        return self._on_engine(entry, lambda e: relay.post(self._pool(e), path, body), context)
+        if model.stateful:
+            context.has_changed_state = True
+        return self._on_engine(entry, Link.post, path, body, context)
 
     def lend(self, entry: ModelEntry) -> EngineAddress:
         """Pick an engine for a script to call, and count it as busy until `give_back`."""
@@ -164,47 +163,47 @@ class EngineClient:
         reply: type[_Reply],
         context: RequestContext,
     ) -> _Reply:
-        return self._with_channel(
-            entry,
-            lambda channel: channel.call(method, request, reply, context.remaining()),
-            context,
-        )
+        message = self._computed(context.body_bytes, context, request.SerializeToString)
+        answer = self._on_engine(entry, Link.call, method, message, context)
+        return self._computed(len(answer), context, reply.FromString, answer)
 
-    def _with_channel(
-        self, entry: ModelEntry, use: Callable[[EngineChannel], _T], context: RequestContext
+    def _computed(
+        self, size: int, context: RequestContext, work: Callable[..., _T], *arguments: Any
     ) -> _T:
-        def send(engine: EngineAddress) -> _T:
-            if (channel := self._channels.get(engine.serial)) is None:
-                channel = self._channels[engine.serial] = EngineChannel(engine.grpc_port)
-            return self._threads.run(lambda: use(channel), context)
-
-        return self._on_engine(entry, send, context)
+        if size <= LARGEST_REQUEST:
+            return work(*arguments)
+        return self._threads.run(lambda: work(*arguments), context)
 
     def _on_engine(
-        self, entry: ModelEntry, send: Callable[[EngineAddress], _T], context: RequestContext
-    ) -> _T:
+        self,
+        entry: ModelEntry,
+        send: Callable[[Link, _T, bytes, RequestContext], bytes],
+        method: _T,
+        request: bytes,
+        context: RequestContext,
+    ) -> bytes:
         for engine in self._balancer.ranked(entry.engines):
+            if (link := self._links.get(engine.serial)) is None:
+                link = self._links[engine.serial] = Link(engine, self._threads)
             self._in_flight.add(engine.serial, 1)
             try:
-                return send(engine)
+                return send(link, method, request, context)
             except NotSent:
                 continue
+            except Lost:
+                raise Unavailable(
+                    "the engine died while it had this request; it is being restarted, "
+                    "and the request was not sent again because it may have run"
+                ) from None
             finally:
-                self._in_flight.add(engine.serial, -1)
+                context.when_settled(self._in_flight.add, engine.serial, -1)
                 context.lap(MODEL)
         raise _no_engine(entry)
-
-    def _pool(self, engine: EngineAddress) -> Pool:
-        if (pool := self._pools.get(engine.serial)) is None:
-            pool = self._pools[engine.serial] = Pool(("127.0.0.1", engine.rest_port))
-        return pool
 
     def _forget_what_is_gone(self) -> None:
         models = self._table.models.values()
         engines = {engine.serial for model in models for engine in model.engines}
         versions = {version.serial for model in models for version in model.versions.values()}
-        for serial in self._pools.keys() - engines:
-            self._pools.pop(serial).close()
-        # A channel is dropped and not closed: calls on it may still be finishing.
-        self._channels = {key: value for key, value in self._channels.items() if key in engines}
+        for serial in self._links.keys() - engines:
+            self._links.pop(serial).close()
         self._versions = {key: value for key, value in self._versions.items() if key in versions}

@@ -11,7 +11,9 @@ from google.protobuf import message_factory
 from google.protobuf.descriptor import ServiceDescriptor
 from google.protobuf.message import DecodeError, Message
 
+from sagemaker_tfs.budget import NO_BUDGET
 from sagemaker_tfs.errors import InvalidInput
+from sagemaker_tfs.transport.grpc_unsent import UnsentReplies
 from sagemaker_tfs.transport.replies import as_serving_error
 
 Method = Callable[[Any, Any], Message]  # takes the request, and the context that the Runner makes
@@ -42,19 +44,23 @@ def create(threads: int, max_message_bytes: int, reuse_port: bool) -> grpc.Serve
     )
 
 
-def add_service(server: grpc.Server, service: Service, run: Runner) -> None:
+def add_service(
+    server: grpc.Server, service: Service, run: Runner, unsent: UnsentReplies | None = None
+) -> None:
+    unsent = unsent or UnsentReplies(NO_BUDGET)
     handlers: dict[str, grpc.RpcMethodHandler[Any, Any]] = {}
     described = service.descriptor.methods_by_name
     for name, method in service.methods.items():
         kind = message_factory.GetMessageClass(described[name].input_type)
         handlers[name] = grpc.unary_unary_rpc_method_handler(
-            partial(_unary, name, kind, method, run)
+            partial(_unary, name, kind, method, run, unsent)
         )
     for name, stream in service.streams.items():
+        replies = partial(_streamed, stream, run, unsent)
         if described[name].client_streaming:
-            handlers[name] = grpc.stream_stream_rpc_method_handler(partial(stream, run))
+            handlers[name] = grpc.stream_stream_rpc_method_handler(replies)
         else:
-            handlers[name] = grpc.unary_stream_rpc_method_handler(partial(stream, run))
+            handlers[name] = grpc.unary_stream_rpc_method_handler(replies)
     server.add_generic_rpc_handlers(
         [grpc.method_handlers_generic_handler(service.descriptor.full_name, handlers)]
     )
@@ -67,16 +73,24 @@ def parse(kind: type[Message], data: bytes) -> Any:
         raise InvalidInput(f"expected a {kind.__name__}, got bytes that do not parse") from None
 
 
+def _streamed(
+    stream: Stream, run: Runner, unsent: UnsentReplies, requests: Any, call: grpc.ServicerContext
+) -> Iterator[bytes]:
+    return unsent.each_until_sent(call, stream(run, requests, call))
+
+
 def _unary(
     name: str,
     kind: type[Message],
     method: Method,
     run: Runner,
+    unsent: UnsentReplies,
     data: bytes,
     call: grpc.ServicerContext,
 ) -> bytes:
     try:
-        return run(name, partial(method, parse(kind, data)), len(data), call).SerializeToString()
+        reply = run(name, partial(method, parse(kind, data)), len(data), call)
+        return unsent.until_the_end(call, reply.SerializeToString())
     except Exception as cause:
         error = as_serving_error(cause)
         code, details = grpc.StatusCode[error.code], str(error).encode(errors="replace")

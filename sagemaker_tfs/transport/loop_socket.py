@@ -10,7 +10,7 @@ from typing import Any, Protocol
 
 import gevent
 
-_READABLE, _WRITABLE = 1, 2
+READABLE, WRITABLE = 1, 2
 
 
 class Stream(Protocol):
@@ -30,7 +30,7 @@ class LoopSocket:
         self.plain = PlainSocket(fileno=connected.detach())
         self.plain.setblocking(False)
         self._hub = gevent.get_hub()
-        self._readable = self._hub.loop.io(self.plain.fileno(), _READABLE)
+        self._readable = self._hub.loop.io(self.plain.fileno(), READABLE)
         self._timer: Any = None
         self.shutdown = self.plain.shutdown
 
@@ -57,7 +57,7 @@ class LoopSocket:
             if sent == len(rest):
                 return
             rest = memoryview(rest)[sent:]
-            with self._hub.loop.io(self.plain.fileno(), _WRITABLE) as writable:
+            with self._hub.loop.io(self.plain.fileno(), WRITABLE) as writable:
                 self._wait(writable)
 
     def is_quiet(self) -> bool:

@@ -17,6 +17,10 @@ class NotSent(Unavailable):
     """The request never left, so another peer may take it."""
 
 
+class Lost(Unavailable):
+    """The connection broke after the request had left, so it may have run."""
+
+
 class Pool:
     def __init__(self, address: tuple[str, int] | str) -> None:
         self._address = address

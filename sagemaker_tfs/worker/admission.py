@@ -1,21 +1,36 @@
-"""Bound how many requests run and wait, and hold each to its deadline."""
+"""Bound how many requests run and wait, and end each one that nobody waits for any more."""
 
 import math
 from collections import deque
 from collections.abc import Callable
+from time import monotonic
 from typing import Any, TypeVar
 
 import gevent
 from gevent.event import Event
 
 from sagemaker_tfs.core.context import QUEUE, RequestContext
-from sagemaker_tfs.errors import DeadlineExceeded, Overloaded, Unavailable
+from sagemaker_tfs.errors import (
+    Cancelled,
+    DeadlineExceeded,
+    Expired,
+    Overloaded,
+    ServingError,
+    Unavailable,
+)
 
 _T = TypeVar("_T")
+# One timer looks over all the requests, which costs a quick one nothing.
+_SWEEP_SECONDS = 0.02
+_CLIENT_CHECK_SECONDS = 0.1
+_EARLY_SECONDS = 0.01  # an engine rounds a deadline down
 
 
 class _Interrupted(BaseException):
     """Thrown into a request. Not an Exception, so that nothing on the way treats it as its own."""
+
+    def __init__(self, error: ServingError) -> None:
+        self.error = error
 
 
 class Gate:
@@ -23,77 +38,141 @@ class Gate:
         self._max_running = max_running
         self._max_waiting = max_waiting
         self._variable = deadline_variable
-        self._running = 0
+        self.running = 0  # with the work that goes on for requests that have ended
+        self._aside = self._streams = 0
         self._waiting: deque[Any] = deque()
-        self._inside: set[Any] = set()
+        self._inside: dict[Any, RequestContext] = {}  # by greenlet
         self._loop = gevent.get_hub().loop
+        self._timer = self._loop.timer(_SWEEP_SECONDS, _SWEEP_SECONDS)
+        self._is_sweeping = False
+        self._clients_checked = 0.0
         self.closes_at = math.inf
 
     @property
     def is_idle(self) -> bool:
-        return not self._inside and not self._running
+        """Work that lingers has no client, so a stop need not wait for it."""
+        return not self._inside and not self._streams
 
-    def run(self, context: RequestContext, work: Callable[[], _T]) -> _T:
+    def run(self, context: RequestContext, work: Callable[..., _T], *arguments: Any) -> _T:
         if context.started > self.closes_at:
             raise Unavailable("the server is shutting down")
+        result: _T = self.within(context, self._admitted, context, work, arguments)
+        return result
 
-        def admitted() -> _T:
-            self._enter()
-            try:
-                context.lap(QUEUE)
-                return work()
-            finally:
-                self.leave()
-
-        return self.within(context.remaining(), admitted)
-
-    def within(self, seconds: float, work: Callable[[], _T]) -> _T:
+    def within(self, context: RequestContext, work: Callable[..., _T], *arguments: Any) -> _T:
+        """Interrupt the work at its deadline, or when its client has gone."""
         current = gevent.getcurrent()
-        timer = self._loop.timer(max(seconds, 0))
-        timer.start(current.throw, _Interrupted, update=True)
-        self._inside.add(current)
+        self._inside[current] = context
+        if not self._is_sweeping:
+            self._is_sweeping = True
+            self._timer.again(self._on_timer, update=True)
         try:
-            return work()
-        except (_Interrupted, DeadlineExceeded) as cause:
-            if isinstance(cause, _Interrupted) and cause.args:
-                raise Unavailable("the server had to shut down before this finished") from None
-            raise DeadlineExceeded(
-                f"no answer within the deadline of {round(seconds, 1):g} s ({self._variable})"
-            ) from None
+            return work(*arguments)
+        except _Interrupted as interruption:
+            error = interruption.error
+        except DeadlineExceeded:
+            if context.remaining() > _EARLY_SECONDS:  # a step's own limit, such as a load's
+                raise
+            error = self._expired(context)
         finally:
-            self._inside.discard(current)
-            timer.close()
+            del self._inside[current]
+        raise error
 
-    def hold(self) -> None:
-        """Count a streamed reply as running until `leave`."""
-        self._running += 1
+    def aside(self, context: RequestContext, wait: Callable[[], _T]) -> _T:
+        """Give up the slot while waiting for something other than a model, such as its load."""
+        if self._aside >= (most := self._max_running + self._max_waiting):
+            raise Overloaded(f"the server is busy: {most} requests wait for loads; try again")
+        self._aside += 1
+        self.leave()
+        try:
+            result = wait()
+            self._enter(is_returning=True)
+        except BaseException:
+            self.running += 1  # for `_admitted` to give back
+            raise
+        finally:
+            self._aside -= 1
+            context.lap(QUEUE)
+        return result
+
+    def begin_stream(self) -> None:
+        """Count a streamed reply as running until `end_stream`."""
+        self._streams += 1
+        self.running += 1
+
+    def end_stream(self, context: RequestContext) -> None:
+        self._streams -= 1
+        context.when_settled(self.leave)
 
     def leave(self) -> None:
-        if self._waiting and self._running <= self._max_running:
+        if self._waiting and self.running <= self._max_running:
             self._waiting.popleft().set()  # the slot passes on, first come first served
         else:
-            self._running -= 1
+            self.running -= 1
 
     def interrupt(self) -> None:
         """Give every unfinished request an error, instead of a connection that just ends."""
+        error = "the server had to shut down before this finished"
+        self._loop.run_callback(self._interrupt_where, lambda _: Unavailable(error))
 
-        def throw(greenlet: Any) -> None:
-            if greenlet in self._inside:
-                greenlet.throw(_Interrupted("shutdown"))
+    def sweep(self, now: float) -> None:
+        """Only the loop may call this."""
+        checks_clients = now - self._clients_checked >= _CLIENT_CHECK_SECONDS
+        if checks_clients:
+            self._clients_checked = now
 
-        for greenlet in self._inside:
-            self._loop.run_callback(throw, greenlet)
+        def reason(context: RequestContext) -> ServingError | None:
+            if now >= context.deadline:
+                return self._expired(context)
+            is_slow = now - context.started >= _CLIENT_CHECK_SECONDS
+            return Cancelled() if checks_clients and is_slow and context.client_has_gone() else None
 
-    def _enter(self) -> None:
-        if self._running < self._max_running:
-            self._running += 1
+        self._interrupt_where(reason)
+
+    def _on_timer(self) -> None:
+        if not self._inside:
+            self._is_sweeping = False
+            self._timer.stop()
+        self.sweep(monotonic())
+
+    def _interrupt_where(self, reason: Callable[[RequestContext], ServingError | None]) -> None:
+        # The latest first, so that a slot does not pass to a request that is about to end too.
+        for greenlet in reversed(list(self._inside)):
+            if greenlet in self._inside and (error := reason(context := self._inside[greenlet])):
+                context.is_abandoned = True
+                greenlet.throw(_Interrupted(error))
+
+    def _expired(self, context: RequestContext) -> Expired:
+        seconds = round(context.timeout, 1)
+        return Expired(f"no answer within the deadline of {seconds:g} s ({self._variable})")
+
+    def _admitted(
+        self, context: RequestContext, work: Callable[..., _T], arguments: tuple[Any, ...]
+    ) -> _T:
+        self._enter()
+        try:
+            context.slots = self
+            context.lap(QUEUE)
+            if context.deadline <= context.mark:
+                raise Expired
+            return work(*arguments)
+        finally:
+            context.when_settled(self.leave)
+
+    def _enter(self, is_returning: bool = False) -> None:
+        if self.running < self._max_running:
+            self.running += 1
             return
-        if len(self._waiting) >= self._max_waiting:
+        turn = Event()
+        if is_returning:
+            self._waiting.appendleft(turn)
+        elif len(self._waiting) < self._max_waiting:
+            self._waiting.append(turn)
+        else:
             raise Overloaded(
-                f"the server is busy: {self._running} requests are running and "
+                f"the server is busy: {self.running} requests are running and "
                 f"{len(self._waiting)} are waiting (SAGEMAKER_TFS_MAX_WAITING_REQUESTS); try again"
             )
-        self._waiting.append(turn := Event())
         try:
             turn.wait()
         except BaseException:

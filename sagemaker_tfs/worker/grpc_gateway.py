@@ -16,23 +16,35 @@ from sagemaker_tfs.protocols.interface import PROBE, Lane
 from sagemaker_tfs.transport import grpc_health, grpc_server
 from sagemaker_tfs.transport.addresses import host_and_port
 from sagemaker_tfs.transport.grpc_server import Service
+from sagemaker_tfs.transport.grpc_unsent import UnsentReplies
+from sagemaker_tfs.transport.http_server import IDLE_SECONDS
 from sagemaker_tfs.transport.replies import as_serving_error
 from sagemaker_tfs.worker.wiring import PROTOCOLS, Wiring
 
+_REQUEST_COPIES = 2  # its bytes, and the message made from them
 _SPARE_THREADS = 64  # for probes and idle streams
 
 
 def start(wiring: Wiring, port: int) -> grpc.Server:
     settings, resources = wiring.settings, wiring.resources
     threads = settings.max_running + settings.max_waiting + _SPARE_THREADS
-    server = grpc_server.create(threads, settings.limits.body_bytes, reuse_port=True)
+    largest = min(settings.limits.body_bytes, settings.request_memory // _REQUEST_COPIES)
+    server = grpc_server.create(threads, largest, reuse_port=True)
+    unsent = UnsentReplies(wiring.budget)
     services = [service for protocol in PROTOCOLS for service in protocol.grpc_services(resources)]
     names = [service.descriptor.full_name for service in services]
     for service in (*services, grpc_health.service(resources.engines.is_ready, names)):
-        grpc_server.add_service(server, service, _runner(wiring, service))
+        grpc_server.add_service(server, service, _runner(wiring, service), unsent)
     server.add_insecure_port(host_and_port(settings.host, port))
     server.start()
+    gevent.spawn(_cut_off_idle_readers, unsent, settings.timeout)
     return server
+
+
+def _cut_off_idle_readers(unsent: UnsentReplies, timeout: float) -> None:
+    while True:
+        gevent.sleep(1)
+        unsent.cut_off_after(min(timeout, IDLE_SECONDS))
 
 
 def _runner(wiring: Wiring, service: Service) -> grpc_server.Runner:
@@ -43,9 +55,8 @@ def _runner(wiring: Wiring, service: Service) -> grpc_server.Runner:
         name: str, work: Callable[[RequestContext], Message], size: int, call: grpc.ServicerContext
     ) -> Message:
         label = PROBE if name in service.probes else service.label
-        holding, left = Holding(wiring.budget), call.time_remaining()
-        holding.resize(size)
-        context = RequestContext(min(timeout if left is None else left, timeout), size, 0, holding)
+        seconds, holding = min(call.time_remaining(), timeout), Holding(wiring.budget)
+        context = RequestContext(seconds, size, 0, holding, lambda: not call.is_active())
         given_id = dict(call.invocation_metadata()).get("x-request-id")
         result: Future[Message] = Future()
 
@@ -53,8 +64,9 @@ def _runner(wiring: Wiring, service: Service) -> grpc_server.Runner:
             telemetry.begin(context, label, str(given_id or ""))
             status = 200
             try:
+                context.charge(_REQUEST_COPIES * size, "the request")
                 result.set_result(
-                    work(context) if label == PROBE else gate.run(context, lambda: work(context))
+                    work(context) if label == PROBE else gate.run(context, work, context)
                 )
             except Exception as cause:
                 error = as_serving_error(cause)

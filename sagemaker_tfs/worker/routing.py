@@ -10,7 +10,7 @@ from sagemaker_tfs.budget import Holding
 from sagemaker_tfs.core.context import ENCODE, STAGES, RequestContext
 from sagemaker_tfs.protocols.interface import Lane, Request, Route
 from sagemaker_tfs.transport import compression
-from sagemaker_tfs.transport.http_server import REFUSAL, STARTED, StreamBroken
+from sagemaker_tfs.transport.http_server import IS_GONE, REFUSAL, STARTED, StreamBroken
 from sagemaker_tfs.transport.replies import Reply, as_serving_error, error_reply
 from sagemaker_tfs.worker.wiring import Wiring
 
@@ -38,7 +38,9 @@ class Responder:
         body = environ["wsgi.input"].read()
         holding = Holding(self._budget)
         holding.resize(len(body))
-        context = RequestContext(self._timeout, len(body), environ[STARTED], holding)
+        context = RequestContext(
+            self._timeout, len(body), environ[STARTED], holding, environ[IS_GONE]
+        )
         request = Request(environ, body, context)
         given_id = environ.get("HTTP_X_AMZN_SAGEMAKER_INFERENCE_ID") or environ.get(
             "HTTP_X_REQUEST_ID"
@@ -97,12 +99,12 @@ class Responder:
 
         def next_chunk() -> bytes | None:
             record[0].allow(self._timeout)
-            return next(chunks, None)
+            return gate.within(record[0], lambda: next(chunks, None))
 
-        gate.hold()
+        gate.begin_stream()
         try:
             yield b""
-            while (chunk := gate.within(self._timeout, next_chunk)) is not None:
+            while (chunk := next_chunk()) is not None:
                 yield chunk
             status = 200
         except Exception as error:
@@ -110,7 +112,7 @@ class Responder:
             raise StreamBroken from None
         finally:
             chunks.close()
-            gate.leave()
+            gate.end_stream(record[0])
             record[0].when_settled(record[0].holding.release)
             record[0].lap(ENCODE)
             self._telemetry.finish(*record, status)

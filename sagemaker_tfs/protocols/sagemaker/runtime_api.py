@@ -50,7 +50,7 @@ def _target(resources: Resources, request: Request) -> str:
         root = resources.settings.model_dir.absolute()
         with suppress(Conflict):
             path = root / target if (root / target).exists() else root / stem
-            resources.supervisor.load(target, str(path))
+            request.context.aside(lambda: resources.supervisor.load(target, str(path)))
     return target
 
 
