@@ -1,8 +1,4 @@
-"""The yardsticks, for gunicorn's stock gevent worker.
-
-/invocations does what AWS's container does when a script is present: `requests.post`, on a new
-connection for each request. /empty does nothing.
-"""
+"""What AWS's container runs behind nginx when there is a script: `requests.post`, under gevent."""
 
 import os
 
@@ -16,11 +12,5 @@ class Forward:
         resp.status, resp.data = reply.status_code, reply.content
 
 
-class Empty:
-    def on_post(self, req: falcon.Request, resp: falcon.Response) -> None:
-        resp.data = b"{}"
-
-
 app = falcon.App()
 app.add_route("/invocations", Forward())
-app.add_route("/empty", Empty())

@@ -1,16 +1,18 @@
-"""Load generators: wrk for HTTP, and threads that send one ready-made message for gRPC."""
+"""Load generators: wrk for HTTP, and greenlets that send one ready-made message for gRPC."""
 
 import subprocess
 import tempfile
 import time
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
-import grpc
+import gevent
 import numpy as np
 
-from sagemaker_tfs.transport.grpc_client import UNLIMITED_MESSAGES
+from sagemaker_tfs.core.context import RequestContext
+from sagemaker_tfs.engine_client.channel import PATHS
+from sagemaker_tfs.errors import ServingError
+from sagemaker_tfs.transport.loop_grpc import LoopChannel
 
 _SCRIPT = """
 wrk.method = "POST"
@@ -48,22 +50,22 @@ def http(url: str, body: bytes, content_type: str, connections: int, seconds: in
 
 
 def predict_rpc(address: str, request: bytes, connections: int, seconds: int) -> Run:
-    with grpc.insecure_channel(address, UNLIMITED_MESSAGES) as channel:
-        call = channel.unary_unary("/tensorflow.serving.PredictionService/Predict")
-        end = (start := time.monotonic()) + seconds
+    """This uses the workers' own client, since grpcio's would take most of a core."""
+    channel = LoopChannel(int(address.rpartition(":")[2]))
+    end = (start := time.monotonic()) + seconds
+    results = []
 
-        def client(_: int) -> list[tuple[float, bool]]:
-            results = []
-            while (sent := time.monotonic()) < end:
-                try:
-                    failed = not call(request, timeout=30)
-                except grpc.RpcError:
-                    failed = True
-                results.append((time.monotonic() - sent, failed))
-            return results
+    def client() -> None:
+        while (sent := time.monotonic()) < end:
+            try:
+                failed = not channel.call(PATHS["Predict"], request, RequestContext(30))
+            except ServingError:
+                failed = True
+            results.append((time.monotonic() - sent, failed))
 
-        with ThreadPoolExecutor(connections) as pool:
-            times, failures = np.concatenate(list(pool.map(client, range(connections)))).T
+    gevent.joinall([gevent.spawn(client) for _ in range(connections)], raise_error=True)
+    channel.close()
+    times, failures = np.array(results).T
     return Run(
         len(times), time.monotonic() - start, np.percentile(times, 99) * 1e3, int(failures.sum())
     )

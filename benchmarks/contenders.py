@@ -1,0 +1,160 @@
+"""The servers that `make bench` compares, and the work that it gives them."""
+
+import io
+import json
+import shutil
+import subprocess
+import sys
+import tarfile
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import requests
+
+from benchmarks import load, models
+from sagemaker_tfs.protos import serving
+from sagemaker_tfs.tensors import tensor_proto
+from tests.support.samples import npy
+from tests.support.servers import (
+    COMMAND,
+    ENGINE,
+    ROOT,
+    Process,
+    Server,
+    flags_of,
+    free_port,
+    write,
+    write_program,
+)
+
+LAST_RELEASE = "a3d9424"
+JSON = "application/json"
+_RANDOM = np.random.default_rng(0)
+_ROW = _RANDOM.random((1, 100)).round(4)
+_PASS_THROUGH = """
+def input_handler(data, context):
+    return data.read().decode()
+def output_handler(response, context):
+    return response.content, context.accept_header
+"""
+_BATCHING = {"SAGEMAKER_TFS_ENABLE_BATCHING": "true", "SAGEMAKER_TFS_MAX_BATCH_SIZE": 32}
+# As in AWS's container, there is no `keepalive`, so each request opens a connection.
+_NGINX = """
+daemon off; worker_processes auto; pid {folder}/pid; error_log stderr;
+events {{ worker_connections 2048; }}
+http {{
+  access_log {folder}/access.log; client_max_body_size 0;
+  client_body_temp_path {folder}/bodies; proxy_temp_path {folder}/replies;
+  fastcgi_temp_path {folder}/a; uwsgi_temp_path {folder}/b; scgi_temp_path {folder}/c;
+  server {{ listen 127.0.0.1:{port}; location = /invocations {{ proxy_pass {target}; }} }}
+}}
+"""
+Load = Callable[[int], load.Run]
+
+
+@dataclass(frozen=True)
+class Work:
+    name: str
+    setup: str
+    body: bytes
+    target: float  # how many times less CPU than the last release
+    content_type: str = JSON
+    path: str = "/invocations"
+    connections: int = 32
+    has_rivals: bool = False
+
+    def on(self, server: Server) -> Load:
+        if self.content_type == "application/grpc":
+            return partial(load.predict_rpc, server.address, self.body, self.connections)
+        return self.at(server.url + self.path)
+
+    def at(self, url: str) -> Load:
+        return partial(load.http, url, self.body, self.content_type, self.connections)
+
+
+def works() -> list[Work]:
+    def as_json(array: np.ndarray) -> bytes:
+        return json.dumps({"instances": array.tolist()}).encode()
+
+    row, floats = as_json(_ROW), _ROW.astype(np.float32)
+    tensor = {"name": "x", "datatype": "FP32", "shape": [1, 100], "data": _ROW[0].tolist()}
+    v2 = json.dumps({"inputs": [tensor]}).encode()
+    head = serving.PredictRequest(model_spec={"name": "dense"}).SerializeToString()
+    message = tensor_proto.append_map(head, 2, {"x": floats})
+    csv = ",".join(map(str, _ROW[0].tolist())).encode()
+    image = as_json(_RANDOM.random((1, 224, 224, 3), np.float32))
+    table = as_json(_RANDOM.random((5000, 100)).round(4))
+    return [
+        Work("JSON row, relayed", "plain", row, 1.3, has_rivals=True),
+        Work("JSON row, batching on", "batching", row, 2.5, has_rivals=True),
+        Work("CSV row", "plain", csv, 3.5, "text/csv"),
+        Work(".npy row", "plain", npy(floats), 2.5, "application/x-npy"),
+        Work("v2 row", "plain", v2, 2.5, path="/v2/models/dense/infer"),
+        Work("gRPC row", "plain", message, 2.5, "application/grpc"),
+        Work("JSON row, script", "script", row, 1.8, has_rivals=True),
+        Work("JSON image", "image", image, 2, connections=4, has_rivals=True),
+        Work("5000 JSON rows", "plain", table, 1.5, connections=4, has_rivals=True),
+        Work("JSON row, alone", "plain", row, 1, connections=1),
+        Work("JSON row, alone, batching on", "batching", row, 1, connections=1),
+        Work("CSV row, alone", "plain", csv, 1, "text/csv", connections=1),
+        Work("ping", "plain", b"", 1, path="/ping"),
+    ]
+
+
+def start(setup: str, is_release: bool, scratch: Path) -> Server:
+    folder = models.path("mobilenet" if setup == "image" else "dense")
+    if setup == "script":
+        shutil.copytree(folder, scratch / "script/dense", dirs_exist_ok=True)
+        folder = write(scratch / "script/code/inference.py", _PASS_THROUGH).parents[1]
+    # The script's target is set against the last release at its best, which is without batching.
+    variables = _BATCHING if setup == "batching" or (setup == "script" and not is_release) else {}
+    command = _last_release(scratch) if is_release else COMMAND
+    engine = _wrapped_engine(scratch)
+    return Server(folder, grpc=True, command=command, SAGEMAKER_TFS_BINARY=engine, **variables)
+
+
+def rivals(work: Work, server: Server, stack: ExitStack, scratch: Path) -> tuple[Load, Load]:
+    """Return the load on nginx, and straight on the engine. Both use this server's engine."""
+    model = "mobilenet" if work.setup == "image" else "dense"
+    port = flags_of(server.engines()[0])["rest_api_port"]
+    target = direct = f"http://127.0.0.1:{port}/v1/models/{model}:predict"
+    if work.setup == "script":
+        address = f"127.0.0.1:{free_port()}"
+        options = ["-k", "gevent", "-b", address, "--no-control-socket", "--chdir", ROOT]
+        command = [sys.executable, "-m", "gunicorn", *options, "benchmarks.baseline:app"]
+        stack.enter_context(Process(command, {"REST_URI": direct}))
+        target = f"http://{address}/invocations"
+    (folder := scratch / f"nginx-{(port := free_port())}").mkdir()
+    config = write(folder / "conf", _NGINX.format(folder=folder, port=port, target=target))
+    nginx = stack.enter_context(Process([nginx_program(), "-e", "stderr", "-c", config], {}))
+    url = f"http://127.0.0.1:{port}/invocations"
+    nginx.wait_for(lambda: requests.post(url, work.body, timeout=60).ok)
+    return work.at(url), work.at(direct)
+
+
+def nginx_program() -> str | None:
+    return shutil.which("nginx") or shutil.which("nginx", path="/usr/sbin")
+
+
+def _last_release(scratch: Path) -> str:
+    source = scratch / "release"
+    if not source.exists():
+        command = ["git", "-C", str(ROOT), "archive", LAST_RELEASE, "sagemaker_tfs"]
+        with tarfile.open(fileobj=io.BytesIO(subprocess.check_output(command))) as archive:
+            archive.extractall(source, filter="data")
+    program = f"""
+import os, sys
+os.environ["PYTHONPATH"] = {str(source)!r}
+os.execv(sys.executable, [sys.executable, "-P", "-m", "sagemaker_tfs", *sys.argv[1:]])
+"""
+    return str(write_program(scratch / "last-release", program))
+
+
+def _wrapped_engine(scratch: Path) -> Path:
+    """Both releases get today's engine, so that only the front end differs."""
+    program = f"import os, sys\nos.environ.pop('PYTHONPATH', None)\nos.execv({ENGINE!r}, sys.argv)"
+    return write_program(scratch / "engine", program)
