@@ -22,6 +22,10 @@ _MISSING_VARIABLE = re.compile(
 )
 _UNFED = re.compile(r"You must feed a value for placeholder tensor '([^']+)'")
 _MISSING_TABLE = re.compile(r"Table not initialized")
+_FAILED_ALLOCATION = re.compile(r"OOM when allocating|Out of memory|[Ff]ailed to allocate")
+# A script's error reaches us as its text: Python's own, NumPy's, or the engine's reply passed on.
+_SCRIPT_OUT_OF_MEMORY = re.compile(r"MemoryError$|Unable to allocate [\d.]+ \w+ for an array")
+_ENGINE_REPLY = re.compile(r'\s*\{\s*"error":\s*"')
 
 
 def recognise(error: ServingError) -> ServingError:
@@ -39,6 +43,20 @@ def recognise(error: ServingError) -> ServingError:
     fault = ModelFault(message, remedy)
     fault.status, fault.code = error.status, error.code
     return fault
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    """An engine also gives a full queue the status 429, as we do a spent budget."""
+    if not isinstance(error, ServingError) or error.status not in (429, 500):
+        return isinstance(error, MemoryError)
+    message = str(error).replace("\\n", " ")
+    if reply := _ENGINE_REPLY.match(message):
+        message = message[reply.end() :]
+    preamble = _PREAMBLE.match(message)
+    return bool(
+        _FAILED_ALLOCATION.match(message, preamble.end() if preamble else 0)
+        or _SCRIPT_OUT_OF_MEMORY.match(message)
+    )
 
 
 def with_remedy(load_failure: str) -> str:

@@ -1,6 +1,7 @@
 """Counters in files that every process maps."""
 
 import mmap
+import os
 from pathlib import Path
 
 _ENGINE_SLOTS = 1024
@@ -8,6 +9,9 @@ _ENGINE_SLOTS = 1024
 
 def shared_counters(path: Path, count: int) -> memoryview:
     with path.open("a+b") as file:
+        if not file.tell() and hasattr(os, "posix_fallocate"):
+            # On a full disk, touching a page that has no block yet would raise SIGBUS.
+            os.posix_fallocate(file.fileno(), 0, 8 * count)
         file.truncate(8 * count)
         return memoryview(mmap.mmap(file.fileno(), 0)).cast("q")
 

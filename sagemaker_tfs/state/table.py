@@ -4,8 +4,11 @@ Workers compare one shared counter on each request, so a change is seen by all o
 the call that made it returns, and an unchanged table costs no system call.
 """
 
+import errno
+import os
 import pickle
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
@@ -14,6 +17,8 @@ from sagemaker_tfs.formats.options import ModelOptions
 from sagemaker_tfs.models.names import ModelRef
 from sagemaker_tfs.state.counters import shared_counters
 from sagemaker_tfs.tensors.traits import Traits
+
+_GENERATION, _WRITE_ERROR = range(2)
 
 
 @dataclass(frozen=True)
@@ -88,18 +93,30 @@ class ModelTable:
 class SharedTable:
     def __init__(self, folder: Path) -> None:
         self._path = folder / "table"  # in a folder that only this server's user can open
-        self._generation = shared_counters(folder / "generation", 1)
+        self._cells = shared_counters(folder / "generation", 2)
         self._seen = 0
         self._table = ModelTable()
 
     def publish(self, table: ModelTable) -> None:
+        """If this raises OSError, workers keep the table before, and fail ping."""
         draft = self._path.with_suffix(".new")
-        draft.write_bytes(pickle.dumps(table))
-        draft.replace(self._path)
-        self._generation[0] += 1
+        try:
+            draft.write_bytes(pickle.dumps(table))
+            draft.replace(self._path)
+            self._cells[_WRITE_ERROR] = 0
+        except OSError as error:
+            self._cells[_WRITE_ERROR] = error.errno or errno.EIO
+            raise
+        finally:
+            self._cells[_GENERATION] += 1
 
     def current(self) -> ModelTable:
-        if (generation := self._generation[0]) != self._seen:
-            self._table = pickle.loads(self._path.read_bytes())
+        if (generation := self._cells[_GENERATION]) != self._seen:
+            failure = self._cells[_WRITE_ERROR]
+            with suppress(FileNotFoundError):  # not even the first was written
+                self._table = pickle.loads(self._path.read_bytes())
+            if failure:
+                problem = f"cannot write to the temporary folder (TMPDIR): {os.strerror(failure)}"
+                self._table = replace(self._table, problem=problem)
             self._seen = generation
         return self._table

@@ -7,10 +7,13 @@ import queue
 import resource
 import signal
 import tempfile
+import threading
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
 from sagemaker_tfs.errors import ServingError, SetupError
+from sagemaker_tfs.logs import one_line
 from sagemaker_tfs.settings import Settings
 from sagemaker_tfs.state.control import SOCKET_NAME
 from sagemaker_tfs.state.counters import InFlight
@@ -36,6 +39,7 @@ def serve(settings: Settings) -> None:
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
         if signal.getsignal(number) is not signal.SIG_IGN or number != signal.SIGHUP:  # nohup
             signal.signal(number, lambda *_: endings.put(None))
+    _end_if_a_thread_fails(endings.put)
     with suppress(ValueError, OSError):  # every stalled client holds a descriptor
         most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 1 << 20), most))
@@ -72,6 +76,19 @@ def serve(settings: Settings) -> None:
         children.close()
     if cause:
         raise SetupError(cause)
+
+
+def _end_if_a_thread_fails(give_up: Callable[[str], None]) -> None:
+    """Each thread supervises something, and a server that has lost one would still look well."""
+
+    def on_failure(failure: threading.ExceptHookArgs) -> None:
+        error = failure.exc_value
+        try:
+            log.error("a supervising thread failed", exc_info=error)
+        finally:
+            give_up(f"the supervisor failed: {failure.exc_type.__name__}: {one_line(str(error))}")
+
+    threading.excepthook = on_failure
 
 
 def _wait(endings: queue.SimpleQueue[str | None]) -> str | None:

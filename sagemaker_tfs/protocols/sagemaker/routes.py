@@ -1,16 +1,18 @@
 """SageMaker's routes."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 
-from sagemaker_tfs.errors import NotFound, Unavailable, quoted
+from sagemaker_tfs.errors import NotFound, OutOfResources, Unavailable, quoted
+from sagemaker_tfs.models import faults
 from sagemaker_tfs.protocols.interface import UNKNOWN, Lane, Request, Resources, Route, probe
 from sagemaker_tfs.protocols.sagemaker import runtime_api
 from sagemaker_tfs.protocols.sagemaker.dispatch import invoke
 from sagemaker_tfs.protocols.sagemaker.multi_model import Models
-from sagemaker_tfs.transport.replies import Reply, json_reply
+from sagemaker_tfs.transport.replies import Reply, error_reply, json_reply
 
 _LABEL = "sagemaker"
+_OnError = Callable[[Exception], Reply]
 
 
 def routes(resources: Resources) -> Iterator[Route]:
@@ -21,23 +23,39 @@ def routes(resources: Resources) -> Iterator[Route]:
             raise Unavailable(problem)
         return Reply(b'{"status":"ready"}')
 
+    on_error: _OnError = error_reply
+    on_runtime_error: _OnError = runtime_api.model_error
+    if settings.multi_model:
+        on_error, on_runtime_error = _with_507(on_error), _with_507(on_runtime_error)
+    invocation = {"POST": partial(invoke, resources)}
     yield probe("/ping", GET=ping, POST=ping)
     yield probe("/execution-parameters", GET=lambda _: json_reply(settings.execution_parameters))
-    yield Route("/invocations", _LABEL, {"POST": partial(invoke, resources)})
+    yield Route("/invocations", _LABEL, invocation, on_error=on_error)
     for path, handler in (
         ("/endpoints/{endpoint}/invocations", runtime_api.invoke),
         ("/endpoints/{endpoint}/invocations-response-stream", runtime_api.invoke_streaming),
     ):
         handlers = {"POST": partial(handler, resources)}
-        yield Route(path, _LABEL, handlers, on_error=runtime_api.model_error)
+        yield Route(path, _LABEL, handlers, on_error=on_runtime_error)
     if not settings.multi_model:
         yield Route("/models", UNKNOWN, {"*": _needs_multi_model}, Lane.NONE, is_prefix=True)
         return
     models = Models(resources)
-    yield Route("/models/{name}/invoke", _LABEL, {"POST": partial(invoke, resources)})
+    yield Route("/models/{name}/invoke", _LABEL, invocation, on_error=on_error)
     yield Route("/models", "management", {"GET": models.page, "POST": models.load}, Lane.MANAGEMENT)
     one_model = {"GET": models.describe, "DELETE": models.unload}
     yield Route("/models/{name}", "management", one_model, Lane.MANAGEMENT)
+
+
+def _with_507(on_error: _OnError) -> _OnError:
+    """That status tells SageMaker to make room, by unloading models that are not in use."""
+
+    def reply(error: Exception) -> Reply:
+        if faults.is_out_of_memory(error):
+            error = OutOfResources(f"Memory exhausted: {str(error) or type(error).__name__}")
+        return on_error(error)
+
+    return reply
 
 
 def _needs_multi_model(request: Request) -> Reply:

@@ -10,7 +10,7 @@ from typing import TypeVar
 from sagemaker_tfs.errors import ServingError, Unavailable
 from sagemaker_tfs.state.table import EngineAddress
 from sagemaker_tfs.supervisor.engines.keeper import EngineKeeper
-from sagemaker_tfs.supervisor.engines.process import EngineProcess, Superseded
+from sagemaker_tfs.supervisor.engines.process import Died, EngineProcess, Superseded
 from sagemaker_tfs.supervisor.lifecycle.staging import StagedModel
 from sagemaker_tfs.supervisor.workspace import Workspace
 
@@ -19,11 +19,19 @@ _T = TypeVar("_T")
 
 class EngineGroup:
     def __init__(
-        self, workspace: Workspace, batches: bool, on_lost: Callable[[str], None] | None = None
+        self,
+        workspace: Workspace,
+        batches: bool,
+        on_lost: Callable[[str], None] | None = None,
+        on_failure: Callable[[str], None] | None = None,
     ) -> None:
-        """`on_lost` takes models whose files are gone at a restart, which otherwise fails."""
+        """`on_lost` takes models whose files are gone at a restart, which otherwise fails.
+
+        `on_failure` hears of each death and failed restart. Without it, a crash loop ends the
+        server.
+        """
         self.batches = batches
-        self.members: set[str] = set()  # the names that have a place here, loaded or not yet
+        self._is_withdrawn = False
         self._on_lost = on_lost
         self._lock = threading.Lock()
         self._starting = threading.Lock()
@@ -31,12 +39,22 @@ class EngineGroup:
         self._wanted: dict[str, StagedModel] = {}  # what a reload sends
         self._proven: dict[str, StagedModel] = {}  # what a restart loads
         self.keepers = [
-            EngineKeeper(workspace, assignment, self._models_to_restore, batches)
+            EngineKeeper(workspace, assignment, self._models_to_restore, batches, on_failure)
             for assignment in workspace.assignments
         ]
 
     def addresses(self) -> tuple[EngineAddress, ...]:
-        return tuple(k.process.address for k in self.keepers if k.up and k.process)
+        keepers = () if self._is_withdrawn else self.keepers
+        return tuple(k.process.address for k in keepers if k.up and k.process)
+
+    def memory(self) -> int:
+        return sum(k.process.memory() for k in self.keepers if k.up and k.process)
+
+    def withdraw(self) -> None:
+        """Offer the engines to no new request, and restart them no more."""
+        self._is_withdrawn = True
+        for keeper in self.keepers:
+            keeper.release()
 
     def start(self, models: Collection[StagedModel] = ()) -> None:
         with self._starting:
@@ -59,7 +77,9 @@ class EngineGroup:
             processes = self._apply(lambda process: process.wait_until_loaded(model, new))
             with self._lock:
                 # A successor was given the list without this model.
-                if any(p.is_stuck or p.child.exited.is_set() for p in processes):
+                if any(p.child.exited.is_set() and not p.is_stuck for p in processes):
+                    raise Died("the engine stopped during the load")
+                if any(p.is_stuck for p in processes):
                     raise Unavailable("the engine was replaced during the load; try again")
                 self._proven[model.name] = model
         except ServingError:

@@ -5,9 +5,9 @@ import shutil
 import time
 from collections.abc import Callable
 
-from sagemaker_tfs.errors import SetupError, Unavailable
+from sagemaker_tfs.errors import SetupError
 from sagemaker_tfs.supervisor.engines.devices import Assignment
-from sagemaker_tfs.supervisor.engines.process import EngineProcess
+from sagemaker_tfs.supervisor.engines.process import Died, EngineProcess
 from sagemaker_tfs.supervisor.lifecycle.staging import StagedModel
 from sagemaker_tfs.supervisor.processes import ports
 from sagemaker_tfs.supervisor.processes.keeper import Keeper
@@ -25,12 +25,14 @@ class EngineKeeper(Keeper):
         assignment: Assignment,
         models: Callable[[], list[StagedModel]],
         batches: bool,
+        on_failure: Callable[[str], None] | None,
     ) -> None:
         self._folder = workspace.new_folder("engine")
         super().__init__(workspace, self._folder.name.replace("-", " "))
         self._assignment = assignment
         self._models = models
         self._batches = batches
+        self._on_failure = on_failure
         self._leases: list[ports.Lease] = []
         self._silent_seconds = 0.0
         self.process: EngineProcess | None = None
@@ -60,6 +62,12 @@ class EngineKeeper(Keeper):
             f"froze: it gave no answer for {limit:g} s" if self._silent_seconds >= limit else None
         )
 
+    def failed(self, trouble: str, strikes: int) -> None:
+        if self._on_failure:
+            self._on_failure(f"{self.name} {trouble}")
+        else:
+            super().failed(trouble, strikes)
+
     def usable_process(self) -> EngineProcess:
         """Wait out a restart or a replacement."""
         deadline = time.monotonic() + 2 * self.workspace.settings.load_timeout + 20
@@ -72,7 +80,7 @@ class EngineKeeper(Keeper):
             ):
                 return self.process
             time.sleep(0.05)
-        raise Unavailable(f"{self.name} is down")
+        raise Died(f"{self.name} is down")
 
     def finish_and_stop(self) -> None:
         self.release()
@@ -109,7 +117,7 @@ class EngineKeeper(Keeper):
             self.workspace.publish()
             self._wait_until_idle(old)
             old.child.stop()
-        except SetupError:
+        except (SetupError, OSError):
             return problem
         finally:
             for lease in leases:

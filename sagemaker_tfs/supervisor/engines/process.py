@@ -8,6 +8,8 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
 
+import psutil
+
 from sagemaker_tfs import errors
 from sagemaker_tfs.engine_client.channel import EngineChannel
 from sagemaker_tfs.logs import one_line
@@ -25,12 +27,21 @@ from sagemaker_tfs.supervisor.workspace import Workspace
 log = logging.getLogger(__name__)
 _POLL_SECONDS = 0.025
 _PROGRAM_START_SECONDS = 10.0
+_DYING_SECONDS = 2.0  # from the closing of its sockets until it is reaped
 _MANAGER_STEPS_SECONDS = 0.3
 _NEXT_SCAN_SECONDS = 3.0  # by when an engine has noticed a version that it was given
 
 
 class Superseded(Exception):
     """This process is being replaced. Try again on the next one."""
+
+
+class Died(errors.ServingError):
+    """The engine ended during a load. The model may be the cause, or may not."""
+
+
+class Killed(Died, errors.OutOfResources):
+    """By SIGKILL, as when memory runs out."""
 
 
 def _check_any_runs(problems: list[str | None]) -> None:
@@ -113,7 +124,7 @@ class EngineProcess:
             except errors.DeadlineExceeded:
                 raise self._stuck("the model did not load", allowed) from None
             except errors.Unavailable:
-                self.child.exited.wait(2)
+                self.child.exited.wait(_DYING_SECONDS)
                 raise self._died() from None
             except errors.ServingError as error:
                 if error.code != "UNKNOWN":  # which is a failed load; its status says whose
@@ -172,12 +183,24 @@ class EngineProcess:
             return not isinstance(error, errors.Unavailable | errors.DeadlineExceeded)
         return True
 
+    def memory(self) -> int:
+        """Count what it has allocated, with any process that a wrapper has started."""
+        total = 0
+        with suppress(psutil.Error):
+            process = psutil.Process(self.child.process.pid)
+            for member in (process, *process.children(recursive=True)):
+                info = member.memory_info()
+                total += info.rss - getattr(info, "shared", 0)
+        return total
+
     def _warm_up(self, model: StagedModel, version: int) -> str | None:
         """Return why the version cannot answer, if that is certain."""
         if not self._settings.warm_up:
             return None
         ref, contents = ModelRef(model.name, version), model.versions[version].contents
         remedy = warm_up.run(self._channel, ref, contents, self._settings.load_timeout)
+        if not self.answers(_DYING_SECONDS) and self.child.exited.wait(_DYING_SECONDS):
+            raise self._died()
         return (
             remedy
             and f"no signature of version {version} of model {model.name!r} can run: {remedy}"
@@ -206,7 +229,7 @@ class EngineProcess:
 
     def _died(self) -> errors.ServingError:
         if not self.child.exited.is_set():
-            return errors.Unavailable("the engine closed its connection")
-        kind = errors.OutOfResources if self.child.was_killed else errors.ServingError
+            return Died("the engine closed its connection")
+        kind = Killed if self.child.was_killed else Died
         cause = faults.with_remedy(self.child.cause("Failed to start server"))
         return kind(f"the engine stopped while loading: {cause}")

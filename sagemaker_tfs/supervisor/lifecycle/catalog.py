@@ -1,6 +1,8 @@
 """The models being served, and the table that tells the workers."""
 
+import logging
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -10,9 +12,13 @@ from typing import Literal
 from sagemaker_tfs.state.table import ModelEntry, ModelTable, SharedTable
 from sagemaker_tfs.supervisor.engines.group import EngineGroup
 from sagemaker_tfs.supervisor.lifecycle.staging import StagedModel
+from sagemaker_tfs.supervisor.processes.children import in_background
 from sagemaker_tfs.supervisor.processes.keeper import Keeper
 from sagemaker_tfs.supervisor.processes.script_group import ScriptGroup
 from sagemaker_tfs.supervisor.workspace import Workspace
+
+log = logging.getLogger(__name__)
+_RETRY_SECONDS = 0.5
 
 
 @dataclass
@@ -32,6 +38,8 @@ class Catalog:
         self._lock = threading.Lock()
         self._changed = threading.Condition()
         self._claimed: set[str] = set()
+        self._is_retrying = False
+        self.write_error: OSError | None = None  # why the workers' table is out of date
         self.phase: Literal["starting", "serving", "stopping"] = "starting"
         self.default_model: str | None = None
         self.models: dict[str, Served] = {}
@@ -58,16 +66,40 @@ class Catalog:
         return list(found)
 
     def publish(self) -> None:
+        """A table that cannot be written fails ping, and is tried again until it can."""
         with self._lock:
-            entries = {name: _entry(served) for name, served in self.models.copy().items()}
-            restarts = dict(self._workspace.restarts)
+            self._write()
+            if self.write_error and not self._is_retrying:
+                log.error("cannot write the model table, so ping fails: %s", self.write_error)
+                self._is_retrying = True
+                in_background(self._retry)
+
+    def _retry(self) -> None:
+        while True:
+            time.sleep(_RETRY_SECONDS)
+            with self._lock:
+                self._write()
+                if not self.write_error:
+                    self._is_retrying = False
+                    log.info("the model table is written again")
+                    return
+
+    def _write(self) -> None:
+        entries = {name: _entry(served) for name, served in self.models.copy().items()}
+        restarts = dict(self._workspace.restarts)
+        try:
             self._shared.publish(
                 ModelTable(self.phase, self._problem(), entries, self.default_model, restarts)
             )
+            self.write_error = None
+        except OSError as error:
+            self.write_error = error
 
     def _problem(self) -> str | None:
         if self.phase != "serving":
             return ModelTable.problem if self.phase == "starting" else "the server is shutting down"
+        if self._workspace.settings.multi_model:  # one model's trouble is not the server's
+            return None
         down = [keeper.name for keeper in self.keepers() if not keeper.up]
         return f"{down[0]} is down and is being restarted" if down else None
 

@@ -2,6 +2,7 @@
 
 import logging
 import socket
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -20,8 +21,11 @@ def start(path: Path, models: MultiModel) -> None:
 
     def accept() -> None:
         while True:
-            with suppress(OSError):
+            try:
                 in_background(_answer, listener.accept()[0], models)
+            except (OSError, RuntimeError) as error:  # out of descriptors, or of threads
+                log.error("cannot take a load or an unload just now: %s", error)
+                time.sleep(1)
 
     in_background(accept)
 

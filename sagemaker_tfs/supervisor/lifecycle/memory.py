@@ -17,42 +17,51 @@ SCRIPT_BYTES = 50 * MEGABYTE
 _USABLE = 0.9  # the rest is for requests
 
 
+class NoRoom(OutOfResources):
+    """The guard refused, and nothing was tried."""
+
+
 def model_bytes(model: Model) -> int:
-    """Loading holds a file's contents and the tensors made from them at the same time."""
+    """Estimate what one loaded copy holds."""
     files = (
         entry for folder in model.versions.values() for entry in saved_model.fingerprint(folder)
     )
-    return 2 * sum(size for _, size, _ in files) + 5 * MEGABYTE
+    return sum(size for _, size, _ in files) + 2 * MEGABYTE
 
 
 class MemoryGuard:
+    """What a load keeps must fit in the usable share, and its peak within the limit itself."""
+
     def __init__(self, own_limit: int | None) -> None:
         self._own_limit = own_limit
         self._lock = threading.Lock()
-        self._reserved = 0  # for loads in progress, which do not show yet
+        self._kept = self._passing = 0  # for loads in progress, which do not show yet
 
     @contextmanager
-    def reserve(self, name: str, needed: int) -> Iterator[None]:
+    def reserve(self, name: str, kept: int, passing: int = 0) -> Iterator[None]:
         with self._lock:
-            self.check(name, self._reserved + needed)
-            self._reserved += needed
+            self.check(name, self._kept + kept, self._passing + passing)
+            self._kept += kept
+            self._passing += passing
         try:
             yield
         finally:
             with self._lock:
-                self._reserved -= needed
+                self._kept -= kept
+                self._passing -= passing
 
-    def check(self, name: str, needed: int = 0) -> None:
+    def check(self, name: str, kept: int = 0, passing: int = 0) -> None:
         readings = [resources.memory()]
         if self._own_limit:
             readings.append(resources.Memory(_used_by_this_server(), self._own_limit))
         for used, limit in readings:
-            if used + needed > limit * _USABLE:
-                raise OutOfResources(
-                    f"Memory exhausted: no room for model {name}. {used // MEGABYTE} MB of "
-                    f"{limit // MEGABYTE} MB are in use, and about {needed // MEGABYTE} MB more "
-                    f"would pass {_USABLE:.0%}"
-                )
+            for needed, share in ((kept, _USABLE), (kept + passing, 1)):
+                if used + needed > limit * share:
+                    raise NoRoom(
+                        f"Memory exhausted: no room for model {name}. {used // MEGABYTE} MB of "
+                        f"{limit // MEGABYTE} MB are in use, and about {needed // MEGABYTE} MB "
+                        f"more would pass {share:.0%}"
+                    )
 
 
 def _used_by_this_server() -> int:

@@ -1,19 +1,22 @@
 """Load and unload models at run time, for a multi-model endpoint."""
 
+import errno
 import logging
 import os
 import shutil
-import threading
-from contextlib import ExitStack, suppress
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 from sagemaker_tfs import errors
 from sagemaker_tfs.models import script_files
 from sagemaker_tfs.models.discovery import Layout, Model
-from sagemaker_tfs.supervisor.engines.group import EngineGroup
 from sagemaker_tfs.supervisor.lifecycle import memory, sources, staging
 from sagemaker_tfs.supervisor.lifecycle.catalog import Catalog, Served, engine_should_batch
-from sagemaker_tfs.supervisor.processes import ports
+from sagemaker_tfs.supervisor.lifecycle.hosts import Hosts, Tenant
+from sagemaker_tfs.supervisor.lifecycle.isolation import Isolation
+from sagemaker_tfs.supervisor.lifecycle.reclaiming import Reclaimer
 from sagemaker_tfs.supervisor.processes.children import in_background
 from sagemaker_tfs.supervisor.processes.script_group import ScriptGroup
 from sagemaker_tfs.supervisor.workspace import Workspace
@@ -27,8 +30,9 @@ class MultiModel:
         self._settings = workspace.settings
         self._catalog = catalog
         self._memory = memory.MemoryGuard(self._settings.memory_limit)
-        self._placing = threading.Lock()
-        self._groups: list[EngineGroup] = []
+        self._hosts = Hosts(workspace, self._memory)
+        self._isolation = Isolation(self._hosts)
+        self._reclaimer = Reclaimer(self._hosts, catalog)
         self._shared_script: ScriptGroup | None = None
 
     def start(self, origin: str) -> list[str]:
@@ -42,8 +46,11 @@ class MultiModel:
             shared_script.download(script.bucket, script.prefix, code)
         if path := script_files.find(code, script.program):
             self._shared_script = ScriptGroup(self._workspace, path)
+            for keeper in self._shared_script.keepers:
+                keeper.forgives_crashes = True  # one model's requests may be their cause
         elif others := [str(other) for other in sorted(code.rglob("*.py"))[:3]]:
             log.warning("%s is not used: the shared script must be inference.py", ", ".join(others))
+        in_background(self._reclaimer.run)
         return [
             f"models: loaded on request from under {root}",
             f"shared script: {path or 'none'}",
@@ -58,25 +65,36 @@ class MultiModel:
                 raise errors.Conflict(f"Model {name} is already loaded.")
             try:
                 self._catalog.models[name] = self._load(name, url, undo)
-            except ports.NoFreePorts as error:
-                raise errors.OutOfResources(str(error)) from None
+                self._catalog.publish()
+                if failure := self._catalog.write_error:  # so no worker knows of the model
+                    del self._catalog.models[name]
+                    self._catalog.publish()
+                    raise failure
+            except OSError as error:
+                if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                    raise
+                raise errors.OutOfResources(
+                    f"no room for model {name} in the temporary folder (TMPDIR): {error.strerror}"
+                ) from None
             except errors.SetupError as error:
                 raise errors.InvalidInput(f"cannot load model {name}: {error}") from None
             undo.pop_all()
-            self._catalog.publish()
         log.info("loaded model %r from %r", name, url)
 
     def unload(self, name: str) -> None:
         with self._catalog.claim(name) as served:
             if served is None:
                 raise errors.NotFound(f"Model {name[:1024]} is not loaded yet.")
-            del self._catalog.models[name]
-            self._catalog.publish()
-            if served.script and served.script is not self._shared_script:
-                served.script.stop()
-            self._leave(served.group, name)
-            if served.scratch:
-                shutil.rmtree(served.scratch, ignore_errors=True)
+            self._unload(name, served)
+
+    def _unload(self, name: str, served: Served) -> None:
+        del self._catalog.models[name]
+        self._catalog.publish()
+        if served.script and served.script is not self._shared_script:
+            served.script.stop()
+        self._hosts.leave(name)
+        if served.scratch:
+            shutil.rmtree(served.scratch, ignore_errors=True)
         log.info("unloaded model %r", name)
 
     def _load(self, name: str, url: str, undo: ExitStack) -> Served:
@@ -88,20 +106,37 @@ class MultiModel:
         strays = script_files.strays(layout, path, None)
         for warning in (*layout.warnings, *strays):
             log.warning("model %r: %s", name, warning)
-        needed = memory.model_bytes(model) * len(workspace.assignments)
-        needed += memory.SCRIPT_BYTES * self._settings.script.processes * bool(path)
-        with self._memory.reserve(name, needed):
-            (base_path := scratch / "versions").mkdir()
-            staged = staging.stage(name, model, base_path, workspace)
-            script = self._shared_script
-            if path:
-                script = ScriptGroup(workspace, path, lambda cause: self._evict(name, cause))
-                undo.callback(script.stop)
-            group = self._place(name, engine_should_batch(workspace, script), undo)
-            group.start()
-            group.load(staged)
-        self._memory.check(name)  # the estimate may have been low
-        return Served(staged, url, group, script, "; ".join(strays[:3]), scratch)
+        size = memory.model_bytes(model) * len(workspace.assignments)
+        script_size = memory.SCRIPT_BYTES * self._settings.script.processes * bool(path)
+        evict = partial(self._evict, name, scratch)
+        # Before any slow step, though only the placement can tell for certain.
+        self._with_room(lambda: self._hosts.check_room(name, size))
+        (base_path := scratch / "versions").mkdir()
+        staged = staging.stage(name, model, base_path, workspace)
+        script = self._shared_script
+        if path:
+            with self._memory.reserve(name, script_size):
+                script = ScriptGroup(workspace, path, evict)
+            undo.callback(script.stop)
+        tenant = Tenant(staged, size, engine_should_batch(workspace, script), evict)
+        self._with_room(lambda: self._isolation.load(tenant))
+        undo.callback(self._hosts.leave, name)
+        self._with_room(lambda: self._memory.check(name))  # the estimate may have been low
+        hint = "; ".join(strays[:3])
+        return self._hosts.settle(
+            tenant, lambda group: Served(staged, url, group, script, hint, scratch)
+        )
+
+    def _with_room(self, step: Callable[[], None]) -> None:
+        """Refuse for lack of memory only once unloaded models have given back what they can."""
+        replaced = self._reclaimer.replaced
+        try:
+            step()
+        except memory.NoRoom:
+            self._reclaimer.make_room()
+            if self._reclaimer.replaced == replaced:
+                raise
+            step()
 
     def _find(self, name: str, url: str, scratch: Path) -> tuple[Layout, Model]:
         root = Path(os.path.realpath(self._settings.model_dir))
@@ -122,51 +157,13 @@ class MultiModel:
             layout.warnings.append(f"serving only {chosen!r} of {errors.listed(by_name)}")
         return layout, by_name[chosen]
 
-    def _place(self, name: str, batches: bool, undo: ExitStack) -> EngineGroup:
-        workspace, most = self._workspace, self._settings.engine.models_each
-        is_neuron = workspace.program.kind == "neuron"
-        with self._placing:
-            roomy = (g for g in self._groups if len(g.members) < most)
-            group = next((g for g in roomy if g.batches == batches or is_neuron), None)
-            if group is None:
-                if is_neuron and self._groups:
-                    raise errors.OutOfResources(
-                        f"the NeuronCores hold {most} models (SAGEMAKER_TFS_MODELS_PER_ENGINE)"
-                    )
-                engines = (1 + sum(not g.is_started for g in self._groups)) * len(
-                    workspace.assignments
-                )
-                self._memory.check(name, engines * memory.ENGINE_BYTES[workspace.program.kind])
-                group = EngineGroup(
-                    workspace, batches, lambda lost: self._evict(lost, "its files are gone")
-                )
-                self._groups.append(group)
-            group.members.add(name)
-        undo.callback(self._leave, group, name)
-        return group
-
-    def _leave(self, group: EngineGroup, name: str) -> None:
-        """An emptied engine stops, since that is the only way for all its memory to return."""
-        if not self._retire_if_last(group, name):
-            group.unload(name)
-            if not self._retire_if_last(group, name, or_just_leave=True):
-                return
-        group.stop()
-
-    def _retire_if_last(self, group: EngineGroup, name: str, or_just_leave: bool = False) -> bool:
-        with self._placing:
-            if is_last := group.members == {name}:
-                self._groups.remove(group)
-            elif or_just_leave:
-                group.members.remove(name)
-            return is_last
-
-    def _evict(self, name: str, cause: str) -> None:
+    def _evict(self, name: str, scratch: Path, cause: str) -> None:
         """One model's trouble must not end the endpoint. SageMaker loads it again on a 404."""
 
         def evict() -> None:
-            log.error("unloading model %r: %s", name, cause)
-            with suppress(errors.NotFound):
-                self.unload(name)
+            with self._catalog.claim(name) as served:
+                if served and served.scratch == scratch:  # and not a later model of that name
+                    log.error("unloading model %r: %s", name, cause)
+                    self._unload(name, served)
 
         in_background(evict)

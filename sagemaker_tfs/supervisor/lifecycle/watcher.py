@@ -5,7 +5,7 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from sagemaker_tfs.errors import CannotRun, InvalidInput, ServingError, SetupError
+from sagemaker_tfs.errors import CannotRun, InvalidInput, SetupError
 from sagemaker_tfs.models import labels, saved_model
 from sagemaker_tfs.models.discovery import MODEL_FILE, version_folders
 from sagemaker_tfs.supervisor.lifecycle.catalog import Catalog, Served
@@ -39,7 +39,7 @@ class Watcher:
             try:
                 step(served)
                 self._complaints.pop(key, None)
-            except (SetupError, ServingError, OSError) as error:
+            except Exception as error:  # whatever is in the folder, the loaded versions serve on
                 if self._complaints.get(key) != str(error):
                     log.warning("model %r stays as it is: %s", served.model.name, error)
                 self._complaints[key] = str(error)

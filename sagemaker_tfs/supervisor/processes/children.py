@@ -19,6 +19,7 @@ _LONGEST_LINE = 65_536
 
 
 def in_background(work: Callable[..., object], *arguments: Any) -> None:
+    """An exception that `work` lets out ends the server, with that cause."""
     threading.Thread(target=work, args=arguments, daemon=True).start()
 
 
@@ -65,11 +66,10 @@ class Child:
         code = self.process.returncode
         if self.was_killed:
             return "was killed by SIGKILL, which often means that it ran out of memory"
-        return (
-            f"was killed by {signal.Signals(-code).name}"
-            if code < 0
-            else f"exited with code {code}"
-        )
+        if code >= 0:
+            return f"exited with code {code}"
+        names = {number.value: number.name for number in signal.Signals}
+        return f"was killed by {names.get(-code, f'signal {-code}')}"
 
     def cause(self, marker: str | None = None) -> str:
         """Explain an exit by the output from the first line with `marker`, or the last line."""

@@ -14,6 +14,7 @@ log = logging.getLogger(__name__)
 _MOST_STRIKES = 5
 _HEALTHY_SECONDS = 20.0  # up for this long, a process starts again with no strikes
 _CHECK_SECONDS = 0.5
+_FIRST_PAUSE_SECONDS = 0.1
 
 
 class Keeper(ABC):
@@ -26,6 +27,7 @@ class Keeper(ABC):
         self.name = name
         self.child: Child | None = None
         self.up = False
+        self.forgives_crashes = False  # if so, only failures to start make a crash loop
         self._give_up = give_up or workspace.give_up
         self._stopping = threading.Event()
 
@@ -36,6 +38,12 @@ class Keeper(ABC):
     def check(self) -> str | None:
         """Return what is wrong with a process that must be killed."""
         return None
+
+    def failed(self, trouble: str, strikes: int) -> None:
+        """Decide what a failure means. A restart follows unless the keeper is released."""
+        if strikes > _MOST_STRIKES:
+            self.release()
+            self._give_up(f"{self.name} is in a crash loop, {strikes} times in a row: it {trouble}")
 
     def start(self) -> None:
         self.launch()
@@ -62,15 +70,13 @@ class Keeper(ABC):
         while not self._stopping.is_set():
             since = monotonic()
             trouble: str | None = self._wait_for_trouble()
-            if monotonic() - since > _HEALTHY_SECONDS:
+            if self.forgives_crashes or monotonic() - since > _HEALTHY_SECONDS:
                 strikes = 0
             while trouble and not self._stopping.is_set():
-                if (strikes := strikes + 1) > _MOST_STRIKES:
-                    self._give_up(
-                        f"{self.name} is in a crash loop, {strikes} times in a row: it {trouble}"
-                    )
+                self.failed(trouble, strikes := strikes + 1)
+                if self._stopping.is_set():
                     return
-                delay = 0.1 * 2 ** (strikes - 1)
+                delay = _FIRST_PAUSE_SECONDS * 2 ** (min(strikes, _MOST_STRIKES) - 1)
                 log.error("%s %s; restarting it in %g s", self.name, trouble, delay)
                 if not self._stopping.wait(delay):
                     trouble = self._restart()

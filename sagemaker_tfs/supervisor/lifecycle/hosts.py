@@ -1,0 +1,254 @@
+"""Which engines hold which of a multi-model endpoint's models: placing, moving and removing."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack
+from dataclasses import dataclass
+from typing import Literal
+
+from sagemaker_tfs import errors
+from sagemaker_tfs.supervisor.engines.group import EngineGroup
+from sagemaker_tfs.supervisor.lifecycle import memory
+from sagemaker_tfs.supervisor.lifecycle.catalog import Served
+from sagemaker_tfs.supervisor.lifecycle.staging import StagedModel
+from sagemaker_tfs.supervisor.processes import ports
+from sagemaker_tfs.supervisor.workspace import Workspace
+
+# A model of this many engines' size gets its own, so that an unload returns all of it at once.
+_LARGE = 4
+
+
+@dataclass(eq=False)
+class Tenant:
+    model: StagedModel
+    size: int  # on all the engines of a group
+    batches: bool
+    evict: Callable[[str], None]  # takes the cause, and returns at once
+    state: Literal["loading", "loaded", "moving", "leaving"] = "loading"
+    host: "Host | None" = None
+    served: Served | None = None
+
+
+class Host:
+    """A group of engines, with what decides which models go there."""
+
+    def __init__(
+        self, workspace: Workspace, batches: bool, on_failure: Callable[["Host", str], None]
+    ) -> None:
+        self.group = EngineGroup(
+            workspace, batches, self._on_lost, lambda trouble: on_failure(self, trouble)
+        )
+        self.tenants: dict[str, Tenant] = {}
+        self.is_private = False  # kept for one model
+        self.is_closed = False  # its models are moving out
+        self.avoided_until = 0.0  # it may hold a model that crashes engines
+        self.failures: list[float] = []  # their times
+        self.peak = 0  # the most that its models have added up to
+        self.changed = time.monotonic()
+
+    @property
+    def size(self) -> int:
+        return sum(tenant.size for tenant in list(self.tenants.values()))
+
+    def add(self, tenant: Tenant) -> None:
+        self.tenants[tenant.model.name] = tenant
+        tenant.host = self
+        self.peak, self.changed = max(self.peak, self.size), time.monotonic()
+
+    def _on_lost(self, name: str) -> None:
+        if tenant := self.tenants.get(name):
+            tenant.evict("its files are gone")
+
+
+class Hosts:
+    def __init__(self, workspace: Workspace, guard: memory.MemoryGuard) -> None:
+        self._workspace = workspace
+        self._guard = guard
+        self._hosts: list[Host] = []
+        self._tenants: dict[str, Tenant] = {}
+        self._empty_size = 0  # of a group with no model, as measured
+        self.lock = threading.Condition()  # guards every host and tenant too
+        self.on_failure: Callable[[Host, str], None] = lambda *_: None
+
+    def __iter__(self) -> Iterator[Host]:
+        return iter(self._hosts.copy())
+
+    @property
+    def only_one(self) -> bool:
+        return self._workspace.program.kind == "neuron"  # two engines cannot hold the same cores
+
+    def spare(self, host: Host) -> int:
+        """Return what its engines have kept of unloaded models. Later loads there reuse it."""
+        if (unloaded := host.peak - host.size) <= 0:
+            return 0
+        return max(min(unloaded, host.group.memory() - self._empty_size - host.size), 0)
+
+    def check_room(self, name: str, size: int) -> None:
+        self._guard.check(name, max(size - max(map(self.spare, self), default=0), 0), size)
+
+    def load(self, tenant: Tenant, alone: bool) -> None:
+        """Place and load a model, which `settle` or `leave` must follow unless this fails."""
+        with ExitStack() as reservation:
+            with self.lock:
+                host = self._place(tenant, alone and not self.only_one, reservation)
+                host.add(tenant)
+                tenant.state = "loading"
+                self._tenants[tenant.model.name] = tenant
+            try:
+                self._start_empty(host)
+                host.group.load(tenant.model)
+            except BaseException:
+                self.leave(tenant.model.name)
+                raise
+
+    def settle(self, tenant: Tenant, serve: Callable[[EngineGroup], Served]) -> Served:
+        """From here on the model may be moved, and its `Served` follows it."""
+        with self.lock:
+            if tenant.host is None or tenant.host.is_closed:
+                raise errors.Unavailable("the engine was replaced during the load; try again")
+            tenant.state, tenant.served = "loaded", serve(tenant.host.group)
+            return tenant.served
+
+    def leave(self, name: str) -> None:
+        """An emptied engine stops, which returns all its memory."""
+        with self.lock:
+            tenant = self._tenants.pop(name)
+            self.lock.wait_for(lambda: tenant.state != "moving")  # an engine is reading its files
+            tenant.state, host = "leaving", tenant.host
+            if host is None or host.is_closed:  # whoever closed it stops it
+                return
+            is_last = self._remove_if_last(host, name)
+        if not is_last:
+            host.group.unload(name)
+            with self.lock:
+                if host.is_closed or not self._remove_if_last(host, name):
+                    del host.tenants[name]
+                    host.changed = time.monotonic()
+                    return
+        host.group.stop()
+
+    def close(self, host: Host) -> list[Tenant]:
+        """Return its loaded models, to be moved. Hold the lock, and call `finish_move` later."""
+        host.is_closed = True
+        tenants = [tenant for tenant in host.tenants.values() if tenant.state == "loaded"]
+        for tenant in tenants:
+            tenant.state = "moving"
+        return tenants
+
+    def retire(self, host: Host) -> None:
+        """Stop a closed host, once its requests have finished."""
+        host.group.withdraw()
+        self._workspace.publish()
+        host.group.stop()
+        with self.lock:
+            self._hosts.remove(host)
+            self.lock.notify_all()
+
+    def move(self, tenants: list[Tenant], prepare: Callable[[Host], None]) -> None:
+        """Start new engines with these models, and then send their requests there.
+
+        Raise OutOfResources if there is no room for them, and SetupError if they fail to start.
+        """
+        sizes = [tenant.size for tenant in tenants]
+        with self._reserve(tenants[0].model.name, self._engine_size + sum(sizes), max(sizes)):
+            host = Host(self._workspace, tenants[0].batches, self.on_failure)
+            host.is_closed = True
+            host.tenants = {tenant.model.name: tenant for tenant in tenants}
+            self._start(host, [tenant.model for tenant in tenants])
+        with self.lock:
+            prepare(host)
+            for tenant in tenants:
+                host.add(tenant)
+                if tenant.served:
+                    tenant.served.group = host.group
+            host.is_closed = False
+            self._hosts.append(host)
+            self.finish_move(tenants)
+        self._workspace.publish()
+
+    def finish_move(self, tenants: list[Tenant]) -> None:
+        with self.lock:
+            for tenant in tenants:
+                tenant.state = "loaded"
+            self.lock.notify_all()
+
+    @property
+    def _engine_size(self) -> int:
+        workspace = self._workspace
+        return memory.ENGINE_BYTES[workspace.program.kind] * len(workspace.assignments)
+
+    def _reserve(self, name: str, kept: int, size: int) -> AbstractContextManager[None]:
+        """Loading holds a file's contents and the tensors made from them at the same time."""
+        return self._guard.reserve(name, kept, passing=size)
+
+    def _place(self, tenant: Tenant, alone: bool, reservation: ExitStack) -> Host:
+        name, size = tenant.model.name, tenant.size
+        most = self._workspace.settings.engine.models_each
+        is_large = size >= _LARGE * self._engine_size and not self.only_one
+        if not alone:  # models that are moving will soon have an engine to share
+            self.lock.wait_for(
+                lambda: self._shared(tenant) or not self._any_moving(),
+                self._workspace.settings.load_timeout,
+            )
+        spares = {host: self.spare(host) for host in ([] if alone else self._shared(tenant))}
+        shared = sorted(spares, key=lambda host: -min(spares[host], size))
+        trusted = [host for host in shared if host.avoided_until < time.monotonic()]
+        first = [host for host in trusted if not is_large or spares[host] >= size]
+        # None stands for new engines.
+        choices: list[Host | None] = [*first[:1], None, *trusted[:1], *shared[:1]]
+        if self.only_one and (self._hosts or self._any_moving()):
+            choices.remove(None)
+        refusal = errors.OutOfResources(
+            f"the NeuronCores hold {most} models (SAGEMAKER_TFS_MODELS_PER_ENGINE)"
+        )
+        for host in dict.fromkeys(choices):
+            kept = size - min(spares[host], size) if host else size + self._engine_size
+            try:
+                reservation.enter_context(self._reserve(name, kept, size))
+            except memory.NoRoom as error:
+                refusal = error
+                continue
+            if host is None:
+                host = Host(self._workspace, tenant.batches, self.on_failure)
+                host.is_private = alone or is_large
+                self._hosts.append(host)
+            return host
+        raise refusal
+
+    def _shared(self, tenant: Tenant) -> list[Host]:
+        most = self._workspace.settings.engine.models_each
+        return [
+            host
+            for host in self._hosts
+            if not (host.is_closed or host.is_private)
+            and len(host.tenants) < most
+            and (host.group.batches == tenant.batches or self.only_one)
+        ]
+
+    def _any_moving(self) -> bool:
+        return any(tenant.state == "moving" for tenant in self._tenants.values())
+
+    def _start_empty(self, host: Host) -> None:
+        try:
+            host.group.start()
+        except ports.NoFreePorts as error:
+            raise errors.OutOfResources(str(error)) from None
+        except errors.SetupError as error:  # with no model, so not through any fault of one
+            raise errors.ServingError(f"cannot start an engine: {error}") from None
+        self._empty_size = self._empty_size or host.group.memory()
+
+    def _start(self, host: Host, models: list[StagedModel]) -> None:
+        try:
+            host.group.start(models)
+        except BaseException as error:
+            host.group.stop()
+            if isinstance(error, ports.NoFreePorts):
+                raise errors.OutOfResources(str(error)) from None
+            raise
+
+    def _remove_if_last(self, host: Host, name: str) -> bool:
+        if is_last := host.tenants.keys() == {name}:
+            host.is_closed = True
+            self._hosts.remove(host)
+        return is_last
