@@ -1,25 +1,23 @@
 """One line per request on standard output. It never holds a payload or an error's text."""
 
 import itertools
-import os
 import re
 import secrets
-import select
 import time
-from contextlib import suppress
 from functools import lru_cache
+from math import floor
 from typing import Any
 
 import gevent
 import orjson
 
+from sagemaker_tfs import logs
 from sagemaker_tfs.core.context import STAGES, RequestContext
 
+_GATHER_SECONDS = 0.02
 _PLAIN = re.compile(r"[\w./:@%+=~-]*", re.ASCII)
 _TIMES = ("total_ms", *(f"{stage}_ms" for stage in STAGES))
-_TEXT = "%s id=%s %s %s status=%d protocol=%s model=%s version=%s bytes=%d " + " ".join(
-    f"{name}=%.2f" for name in _TIMES
-)
+_TEXT = "%s id=%s %s bytes=%d " + " ".join(f"{name}=%.2f" for name in _TIMES) + "\n"
 _EMBEDDED_METRICS = [
     {
         "Namespace": "SageMakerTFS",
@@ -36,7 +34,7 @@ class AccessLog:
     def __init__(self, form: str) -> None:
         self._form = form
         self._pending: list[tuple[Any, ...]] = []
-        self._loop = gevent.get_hub().loop
+        self._timer = gevent.get_hub().loop.timer(_GATHER_SECONDS)
         self._prefix = secrets.token_hex(6)
         self._numbers = itertools.count(1)
 
@@ -45,23 +43,35 @@ class AccessLog:
             return re.sub(r"[^ -~]", "?", given[:128])
         return f"{self._prefix}-{next(self._numbers):x}"
 
-    def write(self, *entry: Any) -> None:
-        """Take `_line`'s arguments. Lines are written together, after the loop's turn."""
+    def write(
+        self,
+        context: RequestContext,
+        method: str,
+        path: str,
+        protocol: str,
+        status: int,
+        seconds: float,
+    ) -> None:
+        """Lines are formatted and written together, a moment later."""
         if self._form != "off":
             if not self._pending:
-                self._loop.run_callback(self.flush)
-            self._pending.append((time.time(), *entry))
+                self._timer.start(self.flush)
+            self._pending.append(
+                (time.time(), context, method, path[:256], protocol, status, seconds)
+            )
 
     def flush(self) -> None:
-        lines, self._pending = [self._line(*entry) for entry in self._pending], []
-        text, start = b"\n".join([*lines, b""]), 0
-        with suppress(OSError):  # a closed log must not fail requests
-            while start < len(text):
-                # A pipe keeps only writes up to this size whole when several workers share it.
-                end = text.rfind(b"\n", start, start + select.PIPE_BUF) + 1 or len(text)
-                start += os.write(1, text[start:end])
+        self._timer.stop()
+        entries, self._pending = self._pending, []
+        if not entries:
+            return
+        if self._form == "text":
+            text = "".join(itertools.starmap(_text_line, entries)).encode()
+        else:
+            text = b"".join(itertools.starmap(self._json_line, entries))
+        logs.STDOUT.write(text)
 
-    def _line(
+    def _json_line(
         self,
         now: float,
         context: RequestContext,
@@ -71,15 +81,9 @@ class AccessLog:
         status: int,
         seconds: float,
     ) -> bytes:
-        path = path[:256]
-        stamp = f"{_second(int(now))}.{int(now % 1 * 1000):03d}Z"
         times = [value * 1000 for value in (seconds, *context.seconds)]
-        if self._form == "text":
-            who = stamp, _word(context.id), method, _common_word(path), status, protocol
-            what = _common_word(context.model), context.version or "-", context.body_bytes
-            return (_TEXT % (*who, *what, *times)).encode()
         record: dict[str, Any] = {
-            "time": stamp,
+            "time": _stamp(floor(now * 1000)),
             "request_id": context.id,
             "method": method,
             "path": path,
@@ -94,7 +98,40 @@ class AccessLog:
             record["errors_4xx"] = int(400 <= status < 500)
             record["errors_5xx"] = int(status >= 500)
             record["_aws"] = {"Timestamp": int(now * 1000), "CloudWatchMetrics": _EMBEDDED_METRICS}
-        return orjson.dumps(record)
+        return orjson.dumps(record, option=orjson.OPT_APPEND_NEWLINE)
+
+
+def _text_line(
+    now: float,
+    context: RequestContext,
+    method: str,
+    path: str,
+    protocol: str,
+    status: int,
+    seconds: float,
+) -> str:
+    queue, decode, model, encode = context.seconds
+    return _TEXT % (
+        _stamp(floor(now * 1000)),
+        _word(context.id),
+        _common_fields(method, path, status, protocol, context.model, context.version),
+        context.body_bytes,
+        seconds * 1000,
+        queue * 1000,
+        decode * 1000,
+        model * 1000,
+        encode * 1000,
+    )
+
+
+@lru_cache(maxsize=256)
+def _common_fields(
+    method: str, path: str, status: int, protocol: str, model: str, version: str
+) -> str:
+    return (
+        f"{method} {_word(path)} status={status} protocol={protocol} "
+        f"model={_word(model)} version={version or '-'}"
+    )
 
 
 def _word(text: str) -> str:
@@ -102,7 +139,9 @@ def _word(text: str) -> str:
     return (text or "-") if _PLAIN.fullmatch(text) else orjson.dumps(text).decode()
 
 
-_common_word = lru_cache(maxsize=256)(_word)
+@lru_cache(maxsize=1)
+def _stamp(millisecond: int) -> str:
+    return f"{_second(millisecond // 1000)}.{millisecond % 1000:03d}Z"
 
 
 @lru_cache(maxsize=1)
