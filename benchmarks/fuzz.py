@@ -1,4 +1,7 @@
-"""make fuzz: atheris on each parser that we wrote. Only a 4xx error may come out."""
+"""make fuzz: atheris on each parser that we wrote. Only a 4xx error may come out.
+
+The HTTP loop must give well-formed replies, and the same ones wherever its bytes are cut.
+"""
 
 import argparse
 import json
@@ -8,6 +11,7 @@ import sys
 import tempfile
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import accumulate
 from pathlib import Path
 
 import atheris
@@ -25,6 +29,7 @@ with atheris.instrument_imports(include=["sagemaker_tfs"]):
     from sagemaker_tfs.formats.json.tensors import Rules
     from sagemaker_tfs.formats.v2 import body as v2_body
     from sagemaker_tfs.formats.v2 import tensors as v2_tensors
+    from sagemaker_tfs.transport import http_server  # noqa: F401
 
 from benchmarks import report
 from sagemaker_tfs.errors import InvalidInput, ServingError
@@ -32,7 +37,7 @@ from sagemaker_tfs.formats.options import NO_OPTIONS, ModelOptions, TableOptions
 from sagemaker_tfs.settings import Limits
 from sagemaker_tfs.tensors.signatures import Signature
 from sagemaker_tfs.tensors.traits import Feature, Traits
-from tests.support import samples
+from tests.support import http_wire, samples
 
 LIMITS = Limits(tensor_elements=100_000)
 SIGNATURES = [
@@ -123,6 +128,11 @@ def v2_seed(datatype: str, binary: bytes) -> bytes:
     )
 
 
+def converse(data: bytes, _: Signature) -> None:
+    """The first four bytes say where the rest is cut."""
+    http_wire.check_cuts_change_nothing(data[4:], accumulate(data[:4]))
+
+
 PARSERS: dict[str, tuple[Callable[[bytes, Signature], object], list[bytes]]] = {
     "CSV": (
         fitted(csv_reader.decode),
@@ -162,6 +172,7 @@ PARSERS: dict[str, tuple[Callable[[bytes, Signature], object], list[bytes]]] = {
         ),
         [samples.npy([[1.0, 2.0]]), samples.npy(["a"]), samples.npz(x=[1])],
     ),
+    "HTTP": (converse, [b"\5\20\20\20" + seed + http_wire.SEEDS[0] for seed in http_wire.SEEDS]),
 }
 
 

@@ -1,28 +1,34 @@
 """A gunicorn worker on gevent, without monkey-patching, that drains before it exits."""
 
 import gc
+import math
 import os
 import socket
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from time import monotonic
 from typing import Any
 
 import gevent
-import gevent.server
-import gevent.socket
 from gunicorn.workers.base import Worker
 
+from sagemaker_tfs import logs
 from sagemaker_tfs.core.context import RequestContext
-from sagemaker_tfs.errors import ServingError
+from sagemaker_tfs.errors import ServingError, Unavailable
 from sagemaker_tfs.state.table import ModelTable
+from sagemaker_tfs.transport import stalls
 from sagemaker_tfs.transport.http_server import Server
 from sagemaker_tfs.transport.loop_socket import LoopSocket
+from sagemaker_tfs.transport.pacing import Pacer
 from sagemaker_tfs.worker import app, grpc_gateway
+from sagemaker_tfs.worker.acceptor import Acceptor
 from sagemaker_tfs.worker.wiring import Wiring
 
 DRAIN_SECONDS = 21.0  # with the rest of the stop, under SageMaker's 30 and our promised 25
 _TICK_SECONDS = 0.05
+_LAST_REPLIES_SECONDS = 1.0
+_QUIET_SECONDS = 0.5  # a connection that was used more lately is likely to be used again
 _PREPARED_MODELS = 64
 
 
@@ -39,24 +45,31 @@ class DrainingWorker(Worker):  # type: ignore[misc]
         wiring = self.wiring
         sys.setswitchinterval(0.001)  # the loop must not wait long behind a decoding thread
         gc.freeze()
-        http = Server(self.wsgi, wiring.settings.limits.body_bytes, LoopSocket)
-        listener = gevent.socket.socket(fileno=os.dup(self.sockets[0].fileno()))
-        listener.setblocking(False)
-        acceptor = gevent.server.StreamServer(listener, lambda client, _: http.serve(client))
-        # Taking one at a time spreads connections over the workers.
-        acceptor.max_accept = 1 if wiring.settings.workers > 1 else 100
-        acceptor.start()
+        body_limit = wiring.settings.limits.body_bytes
+        http = Server(self.wsgi, body_limit, LoopSocket, wiring.budget, Pacer(gevent.sleep))
+        listener = socket.socket(fileno=os.dup(self.sockets[0].fileno()))
+        self.sockets[0].close()
         gateway = grpc_gateway.start(wiring, port) if (port := wiring.settings.grpc_port) else None
+        acceptor = Acceptor(listener, http, wiring.settings, self.app.folder)
         prepared: ModelTable | None = None
         while self.alive and os.getppid() == self.ppid:
-            self.notify()
-            if (table := wiring.resources.table()) is not prepared:
-                prepared = table
-                gevent.spawn(self._prepare, table)
+            self._tick(http)
+            with suppress(OSError):  # out of descriptors, for now
+                if (table := wiring.resources.table()) is not prepared:
+                    prepared = table
+                    gevent.spawn(self._prepare, table)
             gevent.sleep(_TICK_SECONDS)
-        self._drain(http, acceptor, listener, gateway)
+        self._drain(http, acceptor, gateway)
         wiring.telemetry.access_log.flush()
+        logs.drain()
         os._exit(0)  # an abandoned gRPC call's thread would hold up a normal exit
+
+    def _tick(self, http: Server) -> None:
+        self.notify()
+        stalls.free_memory(http)
+        metrics = self.wiring.telemetry.metrics
+        metrics.set_dropped_lines("stdout", logs.STDOUT.dropped_lines)
+        metrics.set_dropped_lines("stderr", logs.STDERR.dropped_lines)
 
     def _prepare(self, table: ModelTable) -> None:
         if table.default_model is not None:
@@ -64,33 +77,49 @@ class DrainingWorker(Worker):  # type: ignore[misc]
                 with suppress(ServingError):
                     self.wiring.resources.engines.connect(entry, RequestContext(5))
 
-    def _drain(self, http: Server, acceptor: Any, listener: socket.socket, gateway: Any) -> None:
+    def _drain(self, http: Server, acceptor: Acceptor, gateway: Any) -> None:
         """Keep listening, so that ping can say 503, until every accepted request is answered."""
         wiring = self.wiring
         gates = wiring.gates.values()
         deadline = monotonic() + DRAIN_SECONDS
         http.keep_alive = False
-        if wiring.resources.table().phase == "stopping":
+        closes_at = math.inf
+        if server_stops := wiring.resources.table().phase == "stopping":
+            closes_at = monotonic() + wiring.settings.drain_delay
             for gate in gates:
-                gate.closes_at = monotonic() + wiring.settings.drain_delay
+                gate.closes_at = closes_at
         else:  # only this worker is going, so new connections are for the others
-            acceptor.stop_accepting()
+            acceptor.stop()
 
-        def wait_until_idle(limit: float) -> None:
-            gevent.sleep(_TICK_SECONDS)
-            while monotonic() < limit and (http.busy or not all(gate.is_idle for gate in gates)):
-                self.notify()
+        def wait_until(condition: Callable[[], bool], limit: float) -> None:
+            while monotonic() < limit and not condition():
+                self._tick(http)
                 wiring.resources.table()
                 gevent.sleep(_TICK_SECONDS / 5)
 
-        gevent.sleep(wiring.settings.drain_delay)
-        wait_until_idle(deadline)
-        acceptor.stop_accepting()
-        listener.close()
-        self.sockets[0].close()
+        def is_idle() -> bool:
+            """Later requests only get refusals, and under load there is always one."""
+            return all(gate.is_idle for gate in gates) and not any(
+                0 < connection.busy_since <= closes_at for connection in http.connections
+            )
+
+        def is_quiet() -> bool:
+            since = monotonic() - _QUIET_SECONDS
+            return acceptor.open == len(http.connections) and all(
+                connection.is_stalled(since) for connection in http.connections
+            )
+
+        gevent.sleep(wiring.settings.drain_delay + _TICK_SECONDS)
+        wait_until(is_idle, deadline)
+        deadline = max(deadline, monotonic()) + _LAST_REPLIES_SECONDS
         stopped = gateway.stop(grace=1.0) if gateway else None
         for gate in gates:
             gate.interrupt()
-        wait_until_idle(monotonic() + 1)
+        acceptor.close(server_stops, deadline)
+        wait_until(is_quiet, min(deadline, monotonic() + 3 * _LAST_REPLIES_SECONDS))
+        for connection in http.connections:
+            if connection.waiting_since:  # what has come by now is still read and answered
+                connection.cut(Unavailable("the server is shutting down"))
+        wait_until(lambda: not acceptor.open, monotonic() + _QUIET_SECONDS / 2)
         while stopped and not stopped.is_set():
             gevent.sleep(_TICK_SECONDS / 5)

@@ -18,7 +18,7 @@ from sagemaker_tfs.worker.wiring import Wiring
 class FrontEnd(BaseApplication):  # type: ignore[misc]
     def __init__(self, settings: Settings, folder: Path, descriptor: int) -> None:
         self._settings = settings
-        self._folder = folder
+        self.folder = folder
         self._descriptor = descriptor
         super().__init__()
 
@@ -29,7 +29,7 @@ class FrontEnd(BaseApplication):  # type: ignore[misc]
             "backlog": 4096,
             "workers": self._settings.workers,
             "worker_class": DrainingWorker,
-            "worker_tmp_dir": str(self._folder),
+            "worker_tmp_dir": str(self.folder),
             "timeout": 60,  # of the event loop's heartbeat, not of a request
             "graceful_timeout": int(DRAIN_SECONDS) + 2,
             "loglevel": "debug" if level == logging.DEBUG else "warning",
@@ -41,18 +41,18 @@ class FrontEnd(BaseApplication):  # type: ignore[misc]
             self.cfg.set(name, value)
 
     def wiring_for(self, slot: int) -> Wiring:
-        return Wiring(self._settings, self._folder, slot)
+        return Wiring(self._settings, self.folder, slot)
 
     def _assign_slot(self, arbiter: Any, worker: DrainingWorker) -> None:
         taken = {other.slot for other in arbiter.WORKERS.values()}
         worker.slot = min(set(range(self._settings.workers)) - taken, default=0)
 
     def _count_exit(self, _arbiter: Any, _worker: DrainingWorker) -> None:
-        worker_restarts(self._folder)[0] += 1
+        worker_restarts(self.folder)[0] += 1
 
 
 if __name__ == "__main__":
     folder = Path(sys.argv[1])
     settings = pickle.loads((folder / "settings").read_bytes())
-    logs.configure(settings.log_level)
+    logs.configure(settings.log_level, never_block=True)
     FrontEnd(settings, folder, int(sys.argv[2])).run()

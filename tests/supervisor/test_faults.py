@@ -47,7 +47,7 @@ def test_a_stop_finishes_every_accepted_request(serve, pool, number):
     family = server.family()
     replies = [pool.submit(server.predict, [3]), pool.submit(grpc_predict, server, 3)]
     with socket.create_connection(("127.0.0.1", server.port), 30) as uploading:
-        uploading.sendall(b"POST /invocations HTTP/1.1\r\nContent-Length: 3\r\n\r\n0.")
+        uploading.sendall(b"POST /invocations HTTP/1.1\r\nHost: x\r\nContent-Length: 3\r\n\r\n0.")
         wait_in_flight(server, 2)
         os.killpg(server.process.pid, number)  # as a terminal does
         eventually(lambda: server.ping() == 503)
@@ -192,7 +192,7 @@ def test_overload_and_stalled_clients(serve, pool):
     with ExitStack() as stack:
         for start in (
             b"POST /invoc",
-            b"POST /invocations HTTP/1.1\r\nContent-Length: 9\r\n\r\n1",
+            b"POST /invocations HTTP/1.1\r\nHost: x\r\nContent-Length: 9\r\n\r\n1",
         ) * 100:
             stack.enter_context(socket.create_connection(("127.0.0.1", server.port), 10)).sendall(
                 start

@@ -1,0 +1,106 @@
+"""Bodies on their way in and replies on their way out count against the budget."""
+
+import http.client
+import socket
+import threading
+from contextlib import ExitStack
+
+import pytest
+
+from sagemaker_tfs.budget import Budget, Holding
+from sagemaker_tfs.settings import MEGABYTE
+from sagemaker_tfs.transport import stalls
+from sagemaker_tfs.transport.http_server import REFUSAL, Server
+from tests.support.servers import MODELS, eventually
+
+HEAD = b"POST /invocations HTTP/1.1\r\nHost: x\r\nContent-Length: %d\r\n\r\n"
+LARGE = bytes(12 * MEGABYTE)
+
+
+class Wire:
+    """A server in threads."""
+
+    def __init__(self, stack):
+        self.budget = Budget(64 * MEGABYTE)
+        self.http = Server(self._app, 100 * MEGABYTE, budget=self.budget)
+        self.used_in_app = None
+        self._stack = stack
+
+    def _app(self, environ, start_response):
+        self.used_in_app = self.budget.used
+        status, content = 200, LARGE if environ["PATH_INFO"] == "/large" else b"ok"
+        if refusal := environ.get(REFUSAL):
+            status, content = refusal.status, str(refusal).encode()
+        start_response(f"{status} X", [("content-length", str(len(content)))])
+        return [content]
+
+    def send(self, data):
+        ours, theirs = socket.socketpair()
+        threading.Thread(target=self.http.serve, args=(theirs,), daemon=True).start()
+        self._stack.enter_context(ours).settimeout(30)
+        ours.sendall(data)
+        return ours
+
+
+@pytest.fixture
+def wire():
+    with ExitStack() as stack:
+        yield (wire := Wire(stack))
+    eventually(lambda: not wire.http.connections and not wire.budget.used)
+
+
+def reply_on(connection):
+    reply = http.client.HTTPResponse(connection)
+    reply.begin()
+    return reply.status, reply.read()
+
+
+def test_a_body_is_charged_as_it_comes_until_the_app_has_it(wire):
+    client = wire.send(HEAD % (40 * MEGABYTE) + LARGE)
+    eventually(lambda: wire.budget.used == len(LARGE))
+    client.sendall(bytes(28 * MEGABYTE))
+    assert reply_on(client) == (200, b"ok") and wire.used_in_app == 0
+
+
+def test_a_body_that_does_not_fit_is_refused_before_it_comes(wire):
+    status, words = reply_on(wire.send(HEAD % (65 * MEGABYTE)))
+    assert status == 413 and b"SAGEMAKER_TFS_REQUEST_MEMORY_MB" in words
+    other = Holding(wire.budget)
+    other.resize(60 * MEGABYTE)
+    assert reply_on(wire.send(HEAD % (5 * MEGABYTE)))[0] == 429
+    chunked = HEAD.replace(b"Content-Length: %d", b"Transfer-Encoding: chunked")
+    assert reply_on(wire.send(chunked + b"%x\r\n" % len(LARGE) + LARGE))[0] == 429
+    assert reply_on(wire.send(HEAD % 2 + b"ab"))[0] == 200
+    other.release()
+
+
+def test_a_reply_is_counted_until_it_has_left(wire):
+    client = wire.send(b"GET /large HTTP/1.1\r\nHost: x\r\n\r\n")
+    eventually(lambda: wire.budget.used == len(LARGE))
+    assert reply_on(client) == (200, LARGE)
+    eventually(lambda: wire.budget.used == 0)
+
+
+def test_clients_that_never_read_are_cut_off_once_memory_is_short(wire, monkeypatch):
+    monkeypatch.setattr(stalls, "_PATIENCE_WHEN_SHORT", 0)
+    request = b"GET /large HTTP/1.1\r\nHost: x\r\n\r\n"
+    lone = wire.send(request)
+    eventually(lambda: wire.budget.used)
+    stalls.free_memory(wire.http)
+    assert reply_on(lone) == (200, LARGE)
+    clients = [wire.send(request) for _ in range(91)]
+    for client in clients:
+        client.recv(1, socket.MSG_PEEK)
+    eventually(lambda: stalls.free_memory(wire.http) or wire.budget.used <= wire.budget.limit / 4)
+    assert reply_on(lone.sendall(request) or lone) == (200, LARGE)
+
+
+def test_a_stalled_upload_does_not_keep_others_out(serve):
+    server = serve(MODELS / "affine", SAGEMAKER_TFS_REQUEST_MEMORY_MB=64)
+    body = b'{"instances": [2]}'.ljust(5 * MEGABYTE)
+    with socket.create_connection(("127.0.0.1", server.port), 30) as stalled:
+        stalled.sendall(HEAD % (63 * MEGABYTE) + bytes(62 * MEGABYTE))
+        eventually(lambda: server.invoke(body).status_code == 429)
+        status, words = reply_on(stalled)
+        assert status == 408 and b"others needed its memory" in words
+        eventually(lambda: server.invoke(body).status_code == 200)
