@@ -28,3 +28,6 @@ class PipedServer(Server):
             while piece := os.read(self.process.stdout.fileno(), 1 << 20):
                 self._read += piece
         return self._read.decode(errors="replace")
+
+    def ready(self):
+        return self.wait_for(lambda: self.log and self.ping() == 200)
