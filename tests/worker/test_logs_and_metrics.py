@@ -20,7 +20,7 @@ def test_a_stalled_reader_of_the_access_log_holds_nothing_up():
         for _ in range(count):
             client.request("GET", "/" + "x" * 255, headers={"X-Request-Id": "y" * 128})
             assert client.getresponse().read()
-        assert server.ping() == 200 and server.predict([2]) == [[4.0]]
+        assert server.ping() == 200 and server.predict([2]) == [4.0]
         eventually(lambda: server.metric("dropped_log_lines_total", stream="stdout"))
 
         def is_accounted_for():
