@@ -52,6 +52,6 @@ def main() -> None:
     except KeyboardInterrupt:
         code = 130
     if arguments.command == "serve":  # a load that is still in a thread must not hold up the exit
-        sys.stderr.flush()
+        logs.drain()
         os._exit(code)
     sys.exit(code)

@@ -45,7 +45,7 @@ def run(arguments: argparse.Namespace) -> None:
     parsed = settings.load(
         settings.Variables(environ, {_OPTIONS[option]: option for option in given})
     )
-    logs.configure(parsed.log_level)
+    logs.configure(parsed.log_level, never_block=True)
     from sagemaker_tfs.supervisor import server
 
     server.serve(parsed)

@@ -1,5 +1,6 @@
 """HTTP replies, and the one place where errors become them."""
 
+import errno
 import json
 import logging
 import traceback
@@ -43,6 +44,8 @@ def as_serving_error(error: Exception) -> errors.ServingError:
         return error
     if isinstance(error, MemoryError):
         return errors.TooLarge("there is not enough memory for this request")
+    if isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE):
+        return errors.Unavailable("the server is at its limit on open files (ulimit -n); try again")
     # The frames but not the message, which could quote a payload.
     frames = "".join(traceback.format_tb(error.__traceback__))
     log.error("unexpected %s\n%s", type(error).__name__, frames)

@@ -10,7 +10,7 @@ from sagemaker_tfs.core.context import RequestContext
 from sagemaker_tfs.state.table import ModelTable
 from sagemaker_tfs.worker.metrics import Metrics
 from tests.support.outputs import PipedServer
-from tests.support.servers import MODELS, eventually
+from tests.support.servers import MODELS, copy_model, eventually, write
 
 
 def test_a_stalled_reader_of_the_access_log_holds_nothing_up():
@@ -52,6 +52,20 @@ logs.STDERR.drain(30)
         log = process.communicate(timeout=60)[1]
     dropped = sum(map(int, re.findall(r"(\d+) lines were dropped, since standard error", log)))
     assert dropped and log.count("z" * 1000) + dropped == 6000
+
+
+def test_a_script_that_prints_is_not_held_up_by_a_stalled_reader(tmp_path):
+    copy_model("affine", tmp_path / "affine")
+    script = """
+def handler(data, context):
+    print("z" * 50_000, flush=True)
+    return b"1", "text/plain"
+"""
+    write(tmp_path / "code/inference.py", script)
+    with PipedServer(tmp_path, SAGEMAKER_TFS_TIMEOUT_SECONDS=20).ready() as server:
+        for _ in range(100):
+            assert server.invoke("1").status_code == 200
+        assert server.stop() == 0
 
 
 def record(metrics, model, seconds):

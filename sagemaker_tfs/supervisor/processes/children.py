@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from sagemaker_tfs.errors import SetupError
-from sagemaker_tfs.logs import one_line
+from sagemaker_tfs.logs import STDERR, one_line
 
 _LONGEST_LINE = 65_536
 
@@ -87,8 +87,8 @@ class Child:
                 self._tail.append(line.decode(errors="replace"))
                 if self._on_line:
                     self._on_line(self._tail[-1])
-                with suppress(OSError):
-                    os.write(2, line if echo else b"")
+                if echo:
+                    STDERR.write(line)
         self._drained.set()
 
 
