@@ -9,11 +9,13 @@ from sagemaker_tfs.formats.v2.tensors import InferRequest
 
 
 def parse(body: Body, as_lines: bool = False) -> JsonRequest | InferRequest:
-    value, several = json_document.parse_records(body.data, body.limits.json_depth)
+    value, is_plain, several = json_document.read_records(
+        body.data, body.limits.json_depth, body.meter
+    )
     if v2_body.is_request(value):
         return v2_body.with_attributes(v2_body.from_document(value, memoryview(b"")), body)
     if tfs_json.is_document(value):
-        request = JsonRequest(value, b"" if body.signature_name else body.data)
+        request = JsonRequest(value, body.data if is_plain and not body.signature_name else b"")
     elif body.method != "predict":
         is_list = isinstance(value, json_document.LISTS)
         request = JsonRequest({"examples": value if is_list else [value]})

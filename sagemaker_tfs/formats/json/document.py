@@ -4,89 +4,151 @@ import codecs
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any
 
+from sagemaker_tfs.budget import UNMETERED, Meter
 from sagemaker_tfs.errors import InvalidInput
+from sagemaker_tfs.formats.json import memory
 from sagemaker_tfs.formats.json import syntax as json_syntax
+from sagemaker_tfs.formats.json.memory import PARSING
 from sagemaker_tfs.formats.json.numbers import NumberList
-from sagemaker_tfs.formats.json.syntax import loads, syntax_error
+from sagemaker_tfs.formats.json.syntax import syntax_error
+from sagemaker_tfs.tensors.dtypes import MAX_RANK
 
 LONG_BYTES = 32 * 1024
+_UNCHARGED_BYTES = 4096  # the limit on requests bounds what such bodies take
 _MEMBERS_READ_SINGLY = 256
 _TOKEN = re.compile(rb"[^ \t\r\n]|\Z")
 _LITERAL_END = re.compile(rb"[,\]} \t\r\n]|\Z")
-_LINES_AT_ONCE = 1 << 20
+_LINES_AT_ONCE = 1 << 16
+_NOT_MARKS = bytes(byte for byte in range(256) if byte not in b"[]{:")
+# Rows with names add a dimension, so this many lists may be one too many.
+_HIGH_RANK = b"[" * MAX_RANK
+_STARTS_HIGH_RANK = re.compile(rb"(?:\[\s*+){%d}" % MAX_RANK)
 
 
 @dataclass(frozen=True)
 class LongList:
     """A long list of strings or objects, parsed a batch of items at a time."""
 
-    reader: "_Reader"
+    body: bytes
     cuts: list[int]
     depth: int
+    max_depth: int
+    meter: Meter
+
+    @property
+    def start(self) -> int:
+        return self.cuts[0]
+
+    @property
+    def end(self) -> int:
+        return self.cuts[-1] + 1
 
     def batches(self) -> Iterator[list[Any]]:
-        body = self.reader.body
+        """A batch is charged for only until the next, so whoever keeps it must charge again."""
+        body = self.body
         for before, after in pairwise(self.cuts):
+            self.meter.check()
             if after - before > LONG_BYTES + 1:
-                item, end = self.reader.value(before + 1, after, self.depth + 1)
-                if (end := self.reader.token(end)) != after:
-                    raise syntax_error("',' or ']'", body, end)
-                yield [item]
-            elif batch := loads(b"[%b]" % body[before + 1 : after], before):
+                with memory.Loan(self.meter) as loan:
+                    reader = _Reader(body, self.max_depth, loan)
+                    item, end = reader.value(before + 1, after, self.depth + 1)
+                    if (end := reader.token(end)) != after:
+                        raise syntax_error("',' or ']'", body, end)
+                    yield [item]
+            elif batch := json_syntax.loads(b"[%b]" % body[before + 1 : after], before):
                 yield batch
             else:
                 raise syntax_error("a value", body, after)
 
 
-LISTS = (list, LongList, NumberList)
+LAZY = (LongList, NumberList)
+LISTS = (list, *LAZY)
 
 
-def parse(body: bytes, max_depth: int) -> Any:
-    """Parse a body that holds exactly one value."""
+def parse(body: bytes, max_depth: int, meter: Meter = UNMETERED) -> Any:
+    """Parse a body that holds exactly one value. Its long lists go on reporting to `meter`."""
+    return read(body, max_depth, meter)[0]
+
+
+def read(body: bytes, max_depth: int, meter: Meter = UNMETERED) -> tuple[Any, bool]:
+    """Parse, and say whether the text is *plain*: TF Serving is sure to read it as we do.
+
+    It is not if it may repeat a key, or may hold a tensor of more dimensions than we take.
+    """
     if len(body) <= LONG_BYTES:
-        json_syntax.check_depth(body, max_depth)
-        return loads(body.removeprefix(codecs.BOM_UTF8))
-    reader = _Reader(body, max_depth)
+        marks = body.translate(None, _NOT_MARKS)
+        if len(marks) > max_depth:
+            json_syntax.check_depth(body, max_depth)
+        if len(body) > _UNCHARGED_BYTES:
+            meter.charge(memory.to_parse(body), PARSING)
+        value, repeats = json_syntax.load(body.removeprefix(codecs.BOM_UTF8), 0, marks.count(b":"))
+        return value, not repeats and _HIGH_RANK not in marks
+    reader = _Reader(body, max_depth, meter)
     value, end = reader.value(3 * body.startswith(codecs.BOM_UTF8), len(body), 0)
     if (end := reader.token(end)) < len(body):
         raise syntax_error("nothing after the value", body, end)
-    return value
+    return value, reader.is_plain
 
 
-def parse_first(body: bytes, max_depth: int) -> Any:
-    """Parse the first value and ignore the rest, as TF Serving does."""
+def read_first(body: bytes, max_depth: int, meter: Meter = UNMETERED) -> tuple[Any, bool]:
+    """Read the first value and ignore the rest, as TF Serving does."""
     try:
-        return parse(body, max_depth)
+        return read(body, max_depth, meter)
     except InvalidInput:
-        json_syntax.check_depth(body, max_depth)
-        return next(json_syntax.values(body))
+        return next(_values(body, max_depth, meter)), False
+
+
+def read_records(body: bytes, max_depth: int, meter: Meter = UNMETERED) -> tuple[Any, bool, bool]:
+    """Like `read`, and say whether the value is a list of the body's several (JSON Lines)."""
+    try:
+        if len(body) > LONG_BYTES and _first_line_is_a_value(body, max_depth, meter):
+            return _parse_lines(body, max_depth, meter), False, True
+        return *read(body, max_depth, meter), False
+    except InvalidInput:
+        if len(body) > 512 * LONG_BYTES:  # the reading below keeps every value in memory
+            raise
+    return list(_values(body.removeprefix(codecs.BOM_UTF8), max_depth, meter)), False, True
 
 
 def parse_records(body: bytes, max_depth: int) -> tuple[Any, bool]:
     """Return one value and False, or a list of several (JSON Lines) and True."""
-    try:
-        if len(body) > LONG_BYTES and _first_line_is_a_value(body, max_depth):
-            return _parse_lines(body, max_depth), True
-        return parse(body, max_depth), False
-    except InvalidInput:
-        if len(body) > 512 * LONG_BYTES:  # the reading below keeps every value in memory
-            raise
-    json_syntax.check_depth(body, max_depth)
-    return list(json_syntax.values(body.removeprefix(codecs.BOM_UTF8))), True
+    value, _, several = read_records(body, max_depth)
+    return value, several
 
 
 def batches(value: Any) -> Iterator[list[Any]]:
     """Go through any of the three kinds of list."""
     if isinstance(value, NumberList):
-        value = _Reader(value.body, 256).long_list(value.start, 0)
+        value = _Reader(value.body, 256, value.meter).long_list(value.start, 0)
     return value.batches() if isinstance(value, LongList) else iter([value])
+
+
+def all_items(value: Any) -> list[Any]:
+    """Parse any kind of list at once. Long lists inside it stay text."""
+    if not isinstance(value, LAZY):
+        return list(value)
+    charge_for_all(value)
+    return list(chain.from_iterable(batches(value)))
+
+
+def charge_for_all(value: LongList | NumberList) -> None:
+    for start in range(value.start, value.end, LONG_BYTES):
+        text = value.body[start : min(start + LONG_BYTES, value.end)]
+        value.meter.charge(memory.to_parse(text), PARSING)
+
+
+def meter_of(value: Any) -> Meter:
+    """A list that is already parsed has been charged for, with room to decode it."""
+    return value.meter if isinstance(value, LAZY) else UNMETERED
 
 
 def first_item(value: Any) -> Any:
     """Return a stand-in for a list's first item that has the same JSON type, or None."""
+    if type(value) is list:
+        return value[0] if value else None
     if isinstance(value, NumberList):
         return [] if value.rank > 1 else 0
     batch = next(batches(value))
@@ -100,38 +162,57 @@ def kind_of(value: Any) -> str:
     return kinds.get(type(value), "a number")
 
 
-def _first_line_is_a_value(body: bytes, max_depth: int) -> bool:
-    reader = _Reader(body, max_depth)
+def _values(body: bytes, max_depth: int, meter: Meter) -> Iterator[Any]:
+    json_syntax.check_depth(body, max_depth, meter)
+    # Here white space too may part two values.
+    separators = sum(map(body.count, (b"\n", b"\r", b"\t", b" "))) - body.count(b", ")
+    meter.charge(memory.to_parse(body) + separators * memory.VALUE_BYTES, PARSING)
+    for value in json_syntax.values(body):
+        meter.check()
+        yield value
+
+
+def _first_line_is_a_value(body: bytes, max_depth: int, meter: Meter) -> bool:
+    reader = _Reader(body, max_depth, meter)
     line_end = body.find(b"\n", reader.token(0))
     if line_end < 0 or reader.token(line_end) == len(body):
         return False
     try:
-        parse(body[:line_end], max_depth)
+        with memory.Loan(meter) as loan:
+            loan.charge(line_end, PARSING)
+            parse(body[:line_end], max_depth, loan)
     except InvalidInput:
         return False
     return True
 
 
-def _parse_lines(body: bytes, max_depth: int) -> Any:
+def _parse_lines(body: bytes, max_depth: int, meter: Meter) -> Any:
     """Join the lines into one list. A raw line break is never inside a JSON string."""
+    meter.charge(2 * len(body), PARSING)
     joined: list[bytes] = []
     start, count = 3 * body.startswith(codecs.BOM_UTF8), 0
     while start < len(body):
+        meter.check()
         end = body.find(b"\n", start + _LINES_AT_ONCE) + 1 or len(body)
         lines = [line for line in body[start:end].split(b"\n") if line.strip()]
         if lines:
             joined += [b"," if joined else b"[", b",".join(lines)]
         start, count = end, count + len(lines)
-    records = parse(b"".join([*joined, b"]"]), max_depth + 1)
+    text = b"".join([*joined, b"]"])
+    joined.clear()
+    meter.refund(len(body))
+    records = parse(text, max_depth + 1, meter)
     if isinstance(records, NumberList) and records.shape("JSON Lines")[0] != count:
         raise InvalidInput("invalid JSON Lines: expected exactly one value on each line")
     return records
 
 
 class _Reader:
-    def __init__(self, body: bytes, max_depth: int) -> None:
+    def __init__(self, body: bytes, max_depth: int, meter: Meter) -> None:
         self.body = body
         self.max_depth = max_depth
+        self.meter = meter
+        self.is_plain = True
 
     def token(self, position: int) -> int:
         match = _TOKEN.search(self.body, position)
@@ -145,42 +226,64 @@ class _Reader:
         lazy: NumberList | LongList | None = None
         if opener != b"[":
             end = self._scalar_end(start)
-        elif lazy := NumberList.at(self.body, start, stop):
+        elif lazy := NumberList.at(self.body, start, stop, self.meter):
             end = lazy.end
             if depth + lazy.rank > self.max_depth:
                 raise json_syntax.too_deep(self.max_depth)
         else:
             lazy = self.long_list(start, depth)
-            end = lazy.cuts[-1] + 1
+            end = lazy.end
         if lazy and end - start > LONG_BYTES:
+            # Its objects have not been read, so their keys are unknown.
+            if self.body.find(b"{", start, end) >= 0 or _STARTS_HIGH_RANK.match(self.body, start):
+                self.is_plain = False
             return lazy, end
-        text = self.body[start:end]
         if isinstance(lazy, NumberList):
-            json_syntax.check_depth(text, self.max_depth)
-        return loads(text, start), end
+            json_syntax.check_depth(self.body[start:end], self.max_depth)
+        return self._load(start, end), end
 
     def long_list(self, start: int, depth: int) -> LongList:
-        cuts = json_syntax.cut_points(self.body, start, LONG_BYTES, depth, self.max_depth)
+        cuts = self._cuts(start, depth)
         if self.body[cuts[-1]] != ord("]"):
             raise syntax_error("']'", self.body, cuts[-1])
-        return LongList(self, cuts, depth)
+        return LongList(self.body, cuts, depth, self.max_depth, self.meter)
+
+    def _cuts(self, start: int, depth: int) -> list[int]:
+        body, limit = self.body, self.max_depth
+        return json_syntax.cut_points(body, start, LONG_BYTES, depth, limit, self.meter)
+
+    def _load(self, start: int, end: int) -> Any:
+        self.meter.check()
+        self.meter.charge(end - start + memory.VALUE_BYTES, PARSING)
+        text = self.body[start:end]
+        is_nested = text.startswith((b"[", b"{"))
+        self.meter.charge(memory.to_parse(text) if is_nested else memory.of_text(text), PARSING)
+        value, repeats = json_syntax.load(text, start, None if is_nested else 0)
+        if repeats or (is_nested and _HIGH_RANK in text.translate(None, _NOT_MARKS)):
+            self.is_plain = False
+        return value
 
     def _object(self, start: int, stop: int, depth: int) -> tuple[Any, int]:
         if depth >= self.max_depth:
             raise json_syntax.too_deep(self.max_depth)
-        members = {}
+        self.meter.charge(memory.OBJECT_BYTES, PARSING)
+        members: dict[str, Any] = {}
         position = self.token(start + 1)
         if self.body.startswith(b"}", position):
             return {}, position + 1
         for _ in range(_MEMBERS_READ_SINGLY):
             self._expect(b'"', position)
             key, position = self.value(position, stop, depth + 1)
-            members[key], position = self.value(self._expect(b":", position), stop, depth + 1)
+            member, position = self.value(self._expect(b":", position), stop, depth + 1)
+            if key in members:
+                self.is_plain = False
+            members.setdefault(key, member)
             if self.body.startswith(b"}", position := self.token(position)):
                 return members, position + 1
             position = self._expect(b",", position)
-        end = json_syntax.cut_points(self.body, start, LONG_BYTES, depth, self.max_depth)[-1] + 1
-        return loads(self.body[start:end], start), end
+        members.clear()
+        end = self._cuts(start, depth)[-1] + 1
+        return self._load(start, end), end
 
     def _expect(self, character: bytes, position: int) -> int:
         if not self.body.startswith(character, position := self.token(position)):

@@ -12,11 +12,14 @@ from dataclasses import dataclass
 import numpy as np
 import simdjson
 
+from sagemaker_tfs.budget import UNMETERED, Meter
 from sagemaker_tfs.errors import InvalidInput
+from sagemaker_tfs.formats.json.memory import PARSING
 from sagemaker_tfs.tensors.dtypes import MAX_RANK, Array, DType
 
 # Small enough to stay in the CPU's cache, and to let other threads run between pieces.
 PIECE_BYTES = 1 << 17
+_SKELETON_COPIES = 5  # at the peak of comparing it with a regular one
 _NOT_SKELETON = bytes(byte for byte in range(256) if byte not in b"[],")
 _OPEN, _CLOSE = b"[]"
 _STARTS_EMPTY = re.compile(rb"[\[\s]*\]")
@@ -51,9 +54,12 @@ class NumberList:
     end: int
     skeleton: bytes
     cuts: list[tuple[int, int]]  # where each piece ends, and the depth there
+    meter: Meter
 
     @classmethod
-    def at(cls, body: bytes, start: int, stop: int) -> "NumberList | None":
+    def at(
+        cls, body: bytes, start: int, stop: int, meter: Meter = UNMETERED
+    ) -> "NumberList | None":
         for character in b'"{}':
             if (found := body.find(character, start, stop)) >= 0:
                 stop = found
@@ -63,21 +69,27 @@ class NumberList:
         while position < end:
             cut = body.find(b",", position + PIECE_BYTES, end)
             cut = end if cut < 0 else cut
+            meter.check()
+            meter.charge(most := _SKELETON_COPIES * (cut - position), PARSING)
             parts.append(body[position:cut].translate(None, _NOT_SKELETON))
             marks = np.frombuffer(parts[-1], np.uint8)
+            meter.refund(most - _SKELETON_COPIES * marks.size)
             depth += int(np.count_nonzero(marks == _OPEN) - np.count_nonzero(marks == _CLOSE))
             cuts.append((cut, depth))
             position = cut + 1
-        return cls(body, start, end, b",".join(parts), cuts) if cuts and depth == 0 else None
+        if cuts and depth == 0:
+            return cls(body, start, end, b",".join(parts), cuts, meter)
+        meter.refund(_SKELETON_COPIES * sum(map(len, parts)))
+        return None
 
     @property
     def rank(self) -> int:
         head = self.skeleton[:256]
         return len(head) - len(head.lstrip(b"["))
 
-    def shape(self, name: str) -> list[int]:
-        if (rank := self.rank) > MAX_RANK:
-            raise InvalidInput(f"{name}: expected at most {MAX_RANK} levels of lists, got {rank}")
+    def shape(self, name: str, max_rank: int = MAX_RANK) -> list[int]:
+        if (rank := self.rank) > max_rank:
+            raise InvalidInput(f"{name}: expected at most {max_rank} levels of lists, got {rank}")
         shape: list[int] = []
         regular = item = b""
         for level in range(1, rank + 1):
@@ -105,5 +117,6 @@ class NumberList:
         position, depth = self.start, 0
         view = memoryview(self.body)
         for cut, next_depth in self.cuts:
+            self.meter.check()
             yield b"".join((b"[" * depth, view[position:cut], b"]" * next_depth)), position - depth
             position, depth = cut + 1, next_depth

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import orjson
 
+from sagemaker_tfs.budget import UNMETERED, Meter
 from sagemaker_tfs.errors import InvalidInput, quoted
 from sagemaker_tfs.tensors.dtypes import Array
 
@@ -18,22 +19,58 @@ _SPACE = re.compile(r"[ \t\r\n]*")
 _QUOTE, _COMMA = ord('"'), ord(",")
 _STRUCTURAL = bytes(byte in b'"[]{},' for byte in range(256))
 _NESTING = np.array([(byte in b"[{") - (byte in b"]}") for byte in range(256)], np.int32)
-_FIRST_SCAN, _LARGEST_SCAN = 4096, 1 << 19
+_FIRST_SCAN, _LARGEST_SCAN = 4096, 1 << 16
 
 
 def loads(text: bytes, offset: int = 0) -> Any:
     """Parse one value whose depth is already checked. `offset` is its place in the body."""
+    return load(text, offset)[0]
+
+
+def load(text: bytes, offset: int = 0, colons: int | None = None) -> tuple[Any, bool]:
+    """Return the value, and whether a key is repeated. Its first value counts, as in TF Serving."""
     try:
-        return orjson.loads(text)
+        value = orjson.loads(text)
     except orjson.JSONDecodeError:
-        found = values(text, offset)
+        pass
+    else:
+        if colons is None:
+            colons = text.count(b":") if b"{" in text else 0
+        if colons < 2 or _has_every_member(value, text, colons):
+            return value, False
+    objects = _Objects()
+    found = values(text, offset, objects)
     value = next(found)
     for _ in found:
         raise InvalidInput("invalid JSON: expected one value, but more follow it")
-    return value
+    return value, objects.repeat_a_key
 
 
-def values(text: bytes, offset: int = 0) -> Iterator[Any]:
+def _has_every_member(value: Any, text: bytes, colons: int) -> bool:
+    """orjson keeps a repeated key's last value in silence, but a lost member takes its colon."""
+    if type(value) is dict and len(value) == colons:
+        return True
+    if b"\\" in text:
+        plain = text.replace(b"\\\\", b"__")
+        colons += plain.count(b"\\u003a") + plain.count(b"\\u003A")
+    try:
+        return orjson.dumps(value).count(b":") == colons
+    except orjson.JSONEncodeError:  # it writes fewer levels than it reads
+        return False
+
+
+class _Objects:
+    repeat_a_key = False
+
+    def build(self, members: list[tuple[str, Any]]) -> dict[str, Any]:
+        built = dict(members)
+        if len(built) < len(members):
+            self.repeat_a_key = True
+            built.update(reversed(members))
+        return built
+
+
+def values(text: bytes, offset: int = 0, objects: _Objects | None = None) -> Iterator[Any]:
     """Yield each of one or more values, with NaN and the infinities allowed."""
     try:
         source = text.decode()
@@ -44,9 +81,10 @@ def values(text: bytes, offset: int = 0) -> Iterator[Any]:
     position = _skip_space(source, 0)
     if position == len(source):
         raise InvalidInput("invalid JSON: expected a value, got nothing")
+    decoder = json.JSONDecoder(parse_float=_finite, object_pairs_hook=(objects or _Objects()).build)
     while position < len(source):
         try:
-            value, end = _DECODER.raw_decode(source, position)
+            value, end = decoder.raw_decode(source, position)
         except json.JSONDecodeError as error:
             where = f"line {error.lineno}, column {error.colno}"
             if offset:
@@ -75,20 +113,24 @@ def too_deep(limit: int) -> InvalidInput:
     )
 
 
-def check_depth(body: bytes, limit: int) -> None:
+def check_depth(body: bytes, limit: int, meter: Meter = UNMETERED) -> None:
     if body.count(b"[") + body.count(b"{") > limit:
         for _, _, depths in _scan(body, 0, _LARGEST_SCAN):
+            meter.check()
             if depths.max(initial=0) > limit:
                 raise too_deep(limit)
 
 
-def cut_points(body: bytes, start: int, span: int, depth: int, limit: int) -> list[int]:
+def cut_points(
+    body: bytes, start: int, span: int, depth: int, limit: int, meter: Meter
+) -> list[int]:
     """Find where to cut the list or object that opens at `start`: its ends, and some commas.
 
     Between two cuts lies either less than `span` bytes or exactly one item.
     """
     cuts = [start]
     for positions, characters, depths in _scan(body, start, _FIRST_SCAN):
+        meter.check()
         closings = np.flatnonzero(depths == 0)
         inside = slice(closings[0] if closings.size else None)
         if depth + depths[inside].max(initial=0) > limit:
@@ -129,6 +171,3 @@ def _finite(literal: str) -> float:
     if math.isinf(value := float(literal)):
         raise ValueError(f"expected a number that fits in a float64, got {quoted(literal)}")
     return value
-
-
-_DECODER = json.JSONDecoder(parse_float=_finite)

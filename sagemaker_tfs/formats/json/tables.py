@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -12,9 +11,17 @@ import numpy as np
 from sagemaker_tfs.errors import InvalidInput, listed
 from sagemaker_tfs.formats import named
 from sagemaker_tfs.formats.interface import Body, Inputs
+from sagemaker_tfs.formats.json import memory, uneven
 from sagemaker_tfs.formats.json import tfs as tfs_json
-from sagemaker_tfs.formats.json import uneven
-from sagemaker_tfs.formats.json.document import LISTS, batches, first_item, kind_of
+from sagemaker_tfs.formats.json.document import (
+    LAZY,
+    LISTS,
+    all_items,
+    batches,
+    charge_for_all,
+    first_item,
+    kind_of,
+)
 from sagemaker_tfs.formats.json.tfs import JsonRequest, is_named
 from sagemaker_tfs.tensors import columns, dtypes
 from sagemaker_tfs.tensors.columns import Kept, Ragged
@@ -45,6 +52,7 @@ class _Table:
 
 
 _Part = tuple[_Table, Sequence[int]]  # with the numbers of its rows
+_PART_BYTES = 512
 
 
 def decode(request: JsonRequest, signature: Signature, body: Body) -> Inputs:
@@ -80,12 +88,12 @@ def _from_rows(rows: Any, signature: Signature, body: Body) -> Inputs:
     tfs_json.check_instances(rows)
     first, names = first_item(rows), body.options.table.columns
     if is_named(first):
-        return _joined(_by_keys(rows, signature, body), signature, body)
-    view = signature.as_named()
+        return _joined(_by_keys(rows, signature, body), rows, signature, body)
     if names and isinstance(first, LISTS):
+        view = signature.as_named()
         width = len(uneven.parsed(next(batches(rows))[0]))
         if len(view.inputs) > 1 or signature.traits.features or width == len(names):
-            return _joined(_list_runs(rows, names, body), signature, body)
+            return _joined(_list_runs(rows, names, body), rows, signature, body)
     spec = signature.nested.only_input("an instance without names")
     return Inputs({spec.name: uneven.to_column(rows, spec, body)})
 
@@ -153,7 +161,7 @@ def _from_pandas(value: dict[str, Any], signature: Signature, body: Body) -> Inp
         names = value.get("columns")
         if keys <= {"columns", "index", "data"} and type(names) is list:
             tfs_json.check_instances(data)
-            return _joined(_list_runs(data, list(map(str, names)), body), signature, body)
+            return _joined(_list_runs(data, list(map(str, names)), body), data, signature, body)
         if keys == {"schema", "data"}:
             return _from_rows(data, signature, body)
     if not value or not all(map(is_named, value.values())):
@@ -202,7 +210,7 @@ def _by_keys(rows: Any, signature: Signature, body: Body) -> Iterator[_Part]:
 def _list_runs(rows: Any, names: Sequence[str], body: Body) -> Iterator[_Part]:
     seen = 0
     for batch in batches(rows):
-        batch = [list(chain(*batches(row))) if isinstance(row, LISTS) else row for row in batch]
+        batch = [all_items(row) if isinstance(row, LISTS) else row for row in batch]
         for index, row in enumerate(batch, seen):
             if type(row) is not list or len(row) != len(names):
                 got = len(row) if type(row) is list else kind_of(row)
@@ -214,11 +222,16 @@ def _list_runs(rows: Any, names: Sequence[str], body: Body) -> Iterator[_Part]:
         yield table, range(seen, seen := seen + len(batch))
 
 
-def _joined(tables: Iterable[_Part], signature: Signature, body: Body) -> Inputs:
+def _joined(tables: Iterable[_Part], source: Any, signature: Signature, body: Body) -> Inputs:
+    if body.options.table.keep and isinstance(source, LAZY):
+        charge_for_all(source)  # since kept cells stay as they were parsed
     parts: list[Inputs] = []
     numbers: list[Array] = []
     elements: Counter[str] = Counter()
     for table, rows in tables:
+        if parts:  # records that differ in their keys are a table each
+            body.meter.check()
+            body.meter.charge(_PART_BYTES * (1 + len(parts[0].arrays)), memory.DECODING)
         try:
             parts.append(part := named.decode(table, signature, body, rows))
         except InvalidInput as error:
@@ -233,6 +246,9 @@ def _joined(tables: Iterable[_Part], signature: Signature, body: Body) -> Inputs
             )
         numbers.append(np.asarray(rows))
         for name, array in columns.flattened(part.arrays).items():
+            if isinstance(source, LAZY):  # the part, its copies when joined and sorted, its numbers
+                size = memory.held_by(array) + 2 * array.nbytes + 24 * len(rows)
+                source.meter.charge(size, memory.DECODING)
             elements[name] += array.size
             dtypes.element_count(f"input {name!r}", [elements[name]], body.limits.tensor_elements)
     if len(parts) == 1:

@@ -2,16 +2,21 @@
 
 import base64
 import json
-from collections.abc import Iterable
-from dataclasses import dataclass
+import math
+import struct
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any, TypeGuard
 
 import numpy as np
 
+from sagemaker_tfs.budget import UNMETERED, Meter
 from sagemaker_tfs.errors import InvalidInput, Unimplemented, quoted
+from sagemaker_tfs.formats.json import memory
 from sagemaker_tfs.formats.json import syntax as json_syntax
-from sagemaker_tfs.formats.json.document import LISTS, LongList, kind_of
+from sagemaker_tfs.formats.json.document import LAZY, LISTS, LongList, kind_of
+from sagemaker_tfs.formats.json.memory import DECODING
 from sagemaker_tfs.formats.json.numbers import NumberList, read_numbers
 from sagemaker_tfs.settings import Limits
 from sagemaker_tfs.tensors import dtypes
@@ -27,13 +32,20 @@ _ALLOWED: dict[str, set[type]] = {
     "bool": {bool},
     "string": {str, dict},
 }
-_LAZY = {NumberList, LongList}
+_ONLY_LISTS = {list}
+# struct converts Python's numbers several times faster than NumPy does.
+_STRUCT_CODES = {"float32": "f", "float64": "d", "int32": "i", "int64": "q"}
+_NUMPY_MAX_RANK = 64
 
 
 @dataclass(frozen=True)
 class Rules:
     limits: Limits
     like_tfs: bool = False  # keep TF Serving's quirks, for the embedded engine
+
+    @property
+    def max_rank(self) -> int:
+        return _NUMPY_MAX_RANK if self.like_tfs else dtypes.MAX_RANK
 
 
 def is_b64(value: Any) -> TypeGuard[dict[str, str]]:
@@ -54,65 +66,92 @@ def to_bytes(value: str | dict[str, Any], name: str) -> bytes:
 
 
 def to_array(value: Any, spec: TensorSpec, rules: Rules) -> Array:
-    name = f"input {spec.name!r}"
     if isinstance(value, NumberList):
         return _from_text(value, spec, rules)
     if isinstance(value, LongList):
-        return join((to_array(batch, spec, rules) for batch in value.batches()), spec, rules)
+        parts = (to_array(batch, spec, rules) for batch in value.batches())
+        return join(parts, spec, rules, value.meter)
     shape: list[int] = []
     level = [value]
-    while (kinds := set(map(type, level))) == {list} and len(set(map(len, level))) == 1:
+    while len(level) == 1 and type(level[0]) is list:
+        shape.append(len(level := level[0]))
+    while (kinds := set(map(type, level))) == _ONLY_LISTS and len(set(map(len, level))) == 1:
         shape.append(len(level[0]))
-        level = level[0] if len(level) == 1 else list(chain.from_iterable(level))
-    if kinds & _LAZY:
-        items = join((to_array(item, spec, rules)[np.newaxis] for item in level), spec, rules)
+        level = list(chain.from_iterable(level))
+    if not kinds.isdisjoint(LAZY):
+        meter = next(item.meter for item in level if isinstance(item, LAZY))
+        items = join((_as_row(item, spec, rules) for item in level), spec, rules, meter)
         shape += items.shape[1:]
     elif list in kinds:
-        raise _ragged(level, shape, name)
+        raise _ragged(level, shape, f"input {spec.name!r}")
     else:
         items = _leaves(level, kinds, spec, rules)
-    dtypes.element_count(name, shape, rules.limits.tensor_elements)
+    if len(shape) > dtypes.MAX_RANK or not 0 < items.size <= rules.limits.tensor_elements:
+        _count(shape, spec, rules)
     return items.reshape(shape)
 
 
-def join(parts: Iterable[Array], spec: TensorSpec, rules: Rules) -> Array:
+def join(parts: Iterable[Array], spec: TensorSpec, rules: Rules, meter: Meter = UNMETERED) -> Array:
     """Concatenate batches of rows, which must agree in shape."""
-    name = f"input {spec.name!r}"
     kept: list[Array] = []
     rows = 0
     for part in parts:
         if kept and part.shape[1:] != kept[0].shape[1:]:
             raise InvalidInput(
-                f"{name}: expected every item to have the shape {list(kept[0].shape[1:])}, "
-                f"but item {rows} has {list(part.shape[1:])}"
+                f"input {spec.name!r}: expected every item to have the shape "
+                f"{list(kept[0].shape[1:])}, but item {rows} has {list(part.shape[1:])}"
             )
         rows += len(part)
-        dtypes.element_count(name, (rows, *part.shape[1:]), rules.limits.tensor_elements)
+        _count((rows, *part.shape[1:]), spec, rules)
+        if meter is not UNMETERED:
+            meter.charge(memory.held_by(part), DECODING)
         kept.append(part)
-    return kept[0] if len(kept) == 1 else np.concatenate(kept)
+    if len(kept) == 1:
+        return kept[0]
+    with memory.Loan(meter) as loan:
+        loan.charge(sum(part.nbytes for part in kept), DECODING)
+        return np.concatenate(kept)
+
+
+def _as_row(value: Any, spec: TensorSpec, rules: Rules) -> Array:
+    """Its charge is handed back, since `join` charges for the rows that it keeps."""
+    if not isinstance(value, LAZY):
+        array = to_array(value, spec, rules)
+    else:
+        with memory.Loan(value.meter) as loan:
+            array = to_array(replace(value, meter=loan), spec, rules)
+    if array.ndim == _NUMPY_MAX_RANK:
+        _count((1, *array.shape), spec, rules)
+    return array[np.newaxis]
+
+
+def _count(shape: Sequence[int], spec: TensorSpec, rules: Rules) -> int:
+    if dtypes.MAX_RANK < len(shape) <= rules.max_rank:
+        shape = [math.prod(shape)]
+    return dtypes.element_count(f"input {spec.name!r}", shape, rules.limits.tensor_elements)
 
 
 def _from_text(numbers: NumberList, spec: TensorSpec, rules: Rules) -> Array:
     name = f"input {spec.name!r}"
     _check_convertible(spec, rules)
-    shape = numbers.shape(name)
-    array = np.empty(
-        dtypes.element_count(name, shape, rules.limits.tensor_elements), spec.dtype.numpy
-    )
+    shape = numbers.shape(name, rules.max_rank)
+    count = _count(shape, spec, rules)
+    numbers.meter.charge(count * spec.dtype.numpy.itemsize, DECODING)
+    array = np.empty(count, spec.dtype.numpy)
     filled = 0
-    for text, offset in numbers.pieces():
-        piece = read_numbers(text, spec.dtype)
-        if piece is None:  # NaN, booleans or a mistake
-            level = [json_syntax.loads(text, offset)]
-            for _ in shape:
-                level = list(chain.from_iterable(i if type(i) is list else [i] for i in level))
-            piece = _leaves(level, set(map(type, level)), spec, rules)
-        if filled + piece.size <= array.size:
-            with np.errstate(over="ignore"):
+    with np.errstate(over="ignore"):
+        for text, offset in numbers.pieces():
+            piece = read_numbers(text, spec.dtype)
+            if piece is None:  # NaN, booleans or a mistake
+                level = [json_syntax.loads(text, offset)]
+                for _ in shape:
+                    level = list(chain.from_iterable(i if type(i) is list else [i] for i in level))
+                piece = _leaves(level, set(map(type, level)), spec, rules)
+            if filled + piece.size <= count:
                 array[filled : filled + piece.size] = piece
-        filled += piece.size
-    if filled != array.size:
-        raise InvalidInput(f"{name}: shape {shape} takes {array.size} values, got {filled}")
+            filled += piece.size
+    if filled != count:
+        raise InvalidInput(f"{name}: shape {shape} takes {count} values, got {filled}")
     return array.reshape(shape)
 
 
@@ -124,8 +163,17 @@ def _check_convertible(spec: TensorSpec, rules: Rules) -> None:
 
 
 def _leaves(values: list[Any], kinds: set[type], spec: TensorSpec, rules: Rules) -> Array:
+    dtype = spec.dtype
+    if (code := _STRUCT_CODES.get(dtype.name)) and kinds <= _ALLOWED[dtype.kind]:
+        array = np.empty(len(values), dtype.numpy)
+        try:
+            struct.Struct(f"{len(values)}{code}").pack_into(array.data, 0, *values)
+        except (struct.error, OverflowError):
+            pass  # NumPy rounds it to an infinity, or the error is put into words below
+        else:
+            return array
     _check_convertible(spec, rules)
-    dtype, name = spec.dtype, f"input {spec.name!r}"
+    name = f"input {spec.name!r}"
     if not kinds <= _ALLOWED[dtype.kind]:
         wrong = next(value for value in values if type(value) not in _ALLOWED[dtype.kind])
         raise InvalidInput(f"{name}: expected {dtype.name} values, got {_shown(wrong)}")

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import orjson
 
 from sagemaker_tfs.errors import InvalidInput, Unimplemented, listed
-from sagemaker_tfs.formats.json.document import LISTS, batches, first_item, kind_of
+from sagemaker_tfs.formats.json import memory
+from sagemaker_tfs.formats.json.document import LISTS, batches, first_item, kind_of, meter_of
 from sagemaker_tfs.formats.json.numbers import NumberList
 from sagemaker_tfs.formats.json.tensors import (
     REFUSED_BY_TFS,
@@ -40,7 +41,7 @@ class LoneLine(NamedTuple):
 @dataclass(slots=True)
 class JsonRequest:
     document: Document
-    text: bytes = b""  # the body, if it holds exactly this document and so may be relayed
+    text: bytes = b""  # the body, if it plainly holds this document and so may be relayed
     line: LoneLine | None = None
     bare: Any = None  # the body's one value, if it was taken for one instance and may be a table
 
@@ -142,7 +143,7 @@ def _from_rows(instances: Any, signature: Signature, rules: Rules) -> Arrays:
         return {spec.name: to_array(instances, spec, rules)}
     names = signature.inputs.keys()
     columns: dict[str, list[Array]] = {name: [] for name in names}
-    seen = 0
+    seen, meter = 0, meter_of(instances)
     for batch in batches(instances):
         for index, row in enumerate(batch, seen):
             if type(row) is not dict or row.keys() != names:
@@ -152,7 +153,9 @@ def _from_rows(instances: Any, signature: Signature, rules: Rules) -> Arrays:
                 )
         seen += len(batch)
         for name, spec in signature.inputs.items():
-            columns[name].append(to_array([row[name] for row in batch], spec, rules))
+            columns[name].append(part := to_array([row[name] for row in batch], spec, rules))
+            if type(instances) is not list:  # for the part, and for its share of the whole
+                meter.charge(memory.held_by(part) + part.nbytes, memory.DECODING)
     return {name: join(columns.pop(name), spec, rules) for name, spec in signature.inputs.items()}
 
 
@@ -176,5 +179,6 @@ def _first_shape(value: Any) -> tuple[int, ...]:
     shape: tuple[int, ...] = ()
     while isinstance(value, LISTS):
         items = value if type(value) is list else next(batches(value))
-        shape, value = (*shape, len(items)), items[0] if items else None
+        shape += (len(items),)
+        value = items[0] if items else None
     return shape

@@ -5,7 +5,8 @@ from typing import Any
 
 from sagemaker_tfs.errors import InvalidInput
 from sagemaker_tfs.formats.interface import Body
-from sagemaker_tfs.formats.json.document import LISTS, batches
+from sagemaker_tfs.formats.json import memory
+from sagemaker_tfs.formats.json.document import LISTS, all_items, batches, meter_of
 from sagemaker_tfs.formats.json.tensors import Rules, to_array
 from sagemaker_tfs.formats.options import filler
 from sagemaker_tfs.tensors import columns, dtypes
@@ -15,11 +16,12 @@ from sagemaker_tfs.tensors.signatures import TensorSpec
 
 
 def to_column(value: Any, spec: TensorSpec, body: Body) -> Array | Ragged:
-    missing = body.options.table.missing
-    may_differ = spec.shape is not None and (-1 in spec.shape[1:] or spec.shape == (-1,))
+    rules = Rules(body.limits)
     try:
-        return to_array(value, spec, Rules(body.limits))
+        return to_array(value, spec, rules)
     except InvalidInput:
+        missing = body.options.table.missing
+        may_differ = spec.shape is not None and (-1 in spec.shape[1:] or spec.shape == (-1,))
         if not isinstance(value, LISTS) or (missing is None and not may_differ):
             raise
     parts, count = [], 0
@@ -27,8 +29,9 @@ def to_column(value: Any, spec: TensorSpec, body: Body) -> Array | Ragged:
         batch = parsed(batch)
         if missing is not None:
             batch = _filled(batch, filler(spec.dtype, missing))
-        parts.append(part := _nested(batch, spec, Rules(body.limits), may_differ))
-        count += (part.levels()[0] if isinstance(part, Ragged) else part).size
+        parts.append(part := _nested(batch, spec, rules, may_differ))
+        count += (values := part.levels()[0] if isinstance(part, Ragged) else part).size
+        meter_of(value).charge(memory.held_by(values) + 3 * part.nbytes, memory.DECODING)
         dtypes.element_count(f"input {spec.name!r}", [count], body.limits.tensor_elements)
     column: Array | Ragged = columns.concatenate(f"input {spec.name!r}", parts)
     return column
@@ -40,7 +43,7 @@ def parsed(value: Any) -> Any:
         return {name: parsed(member) for name, member in value.items()}
     if not isinstance(value, LISTS):
         return value
-    items = list(chain.from_iterable(batches(value)))
+    items = all_items(value)
     is_flat = not set(map(type, items)) & {dict, *LISTS}
     return items if is_flat else list(map(parsed, items))
 

@@ -52,11 +52,11 @@ def answer(
     version = parse_version(match["version"], "the version") if match["version"] else None
     ref = ModelRef(unquote(match["name"]), version, match["label"] and unquote(match["label"]))
     if verb:
-        parse = json_document.parse_first if like_tfs else json_document.parse
-        value = inference.compute(
-            len(body), lambda: parse(body, inference.rules.limits.json_depth), context
+        read = json_document.read_first if like_tfs else json_document.read
+        value, is_plain = inference.compute(
+            len(body), lambda: read(body, inference.rules.limits.json_depth, context), context
         )
-        request = tfs_json.JsonRequest(tfs_json.as_document(value), body)
+        request = tfs_json.JsonRequest(tfs_json.as_document(value), body if is_plain else b"")
         result = documents.answer(inference, ref, verb, request, context)
         return Reply(documents.to_json(inference, result, context))
     if match["resource"] != "metadata":
