@@ -56,6 +56,7 @@ class Answer:
 
     form: Literal["rows", "columns", "classify", "regress"]
     arrays: Columns
+    meter: Meter = UNMETERED  # for an encoder to check between pieces
 
 
 @dataclass(frozen=True, slots=True)

@@ -41,6 +41,20 @@ def engine(tmp_path_factory):
         yield engine.wait_for(lambda: states(engine, "affine") == {1: "AVAILABLE", 2: "AVAILABLE"})
 
 
+def test_a_repeated_key_means_its_first_value(engine):
+    body = '{"signature_name": "uint8", "inputs": [300], "signature_name": "int32", "inputs": [1]}'
+    reply = requests.post(f"{engine.url}/v1/models/echo:predict", body, timeout=30)
+    assert reply.json() == {"outputs": [44]}
+
+
+@pytest.mark.parametrize("length", [1, 20_000])
+def test_ranks_above_32_are_accepted(engine, length):
+    value = [1.0] * length
+    for _ in range(39):
+        value = [value]
+    assert post(engine, "echo", inputs=value).json() == {"outputs": value}
+
+
 def test_rest_corpus(engine):
     assert replay(DATA / "tfs_rest.jsonl", engine.url) == (123, 123)
 

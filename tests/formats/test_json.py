@@ -114,6 +114,90 @@ def test_json_lines(reading, body, expected):
     )
 
 
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [
+        ('{"inputs": [1], "inputs": [2]}', [1]),
+        ('{"inputs": [1], "\\u0069nputs": [2]}', [1]),
+        ('{"inputs": {"x": [1], "x": [2]}}', [1]),
+        ('{"instances": [{"x": 1, "x": 2}, {"x": 3}]}', [1, 3]),
+        ('{"inputs": [1], "inputs": [NaN]}', [1]),
+        ('{"inputs": [1], "inputs": [2], "time": "12:00"}', [1]),
+        ('{"inputs": [1], "inputs": [2], "colon": "\\u003a"}', [1]),
+        ('{"inputs": [1], "inputs": [2], "colon": "\\\\\\u003A"}', [1]),
+        ('{"inputs": [1], ' + "".join(f'"{n}": 0, ' for n in range(300)) + '"inputs": [2]}', [1]),
+    ],
+    ids=lambda value: str(value)[:60],
+)
+def test_a_repeated_key_means_its_first_value(reading, body, expected):
+    assert decode(body).tolist() == expected
+    assert not json_document.read(body.encode(), 64)[1]
+
+
+def test_a_repeated_key_in_json_lines(reading):
+    for separator in (b"\n", b" "):
+        rows, _ = json_document.parse_records(separator.join([b'{"x": 1, "x": 2}'] * 2), 64)
+        assert json_document.all_items(rows) == [{"x": 1}] * 2
+
+
+@given(st.lists(st.tuples(*[st.sampled_from(["a", ":", "\\u003a", "\\\\u003a", "\\\\"])] * 2)))
+def test_only_a_repeated_key_keeps_a_short_body_from_the_relay(members):
+    text = '{"inputs": {' + ",".join(f'"{key}": "{value}"' for key, value in members) + "}}"
+    pairs = json.loads(text, object_pairs_hook=list)[0][1]
+    first = dict(reversed(pairs))
+    assert json_document.read(text.encode(), 64) == ({"inputs": first}, len(first) == len(pairs))
+
+
+@pytest.mark.parametrize("space", ["", "\n "])
+def test_a_body_that_may_have_too_many_dimensions_is_not_relayed(reading, space):
+    def is_plain(template, lists):
+        value = f"[{space}" * lists + "1" + "]" * lists
+        return json_document.read((template % value).encode(), 64)[1]
+
+    assert is_plain('{"inputs": %s}', 31)
+    assert not is_plain('{"inputs": %s}', 33)
+    assert not is_plain('{"instances": [{"x": %s}]}', 32)
+
+
+WIDE = ", ".join(["1"] * 60)
+
+
+@pytest.mark.parametrize("piece_bytes", [3, 200, 1 << 17])
+@pytest.mark.parametrize(
+    "rest",
+    [
+        f"[{WIDE}, 2], [{WIDE[3:]}]",
+        f"[{WIDE}], 2",
+        f"[[2], {WIDE[3:]}]",
+        f"[[], [2, 2], {WIDE[6:]}]",
+        f"[[{WIDE}]]",
+        f"[{WIDE}], ",
+        f"[{WIDE}]], [[{WIDE}]",
+        f"[{WIDE}] [{WIDE}]",
+        f"[true, {WIDE[3:]}]",
+        "[]",
+    ],
+    ids=range(10),
+)
+def test_wide_rows_must_be_regular_too(monkeypatch, piece_bytes, rest):
+    monkeypatch.setattr(json_document, "LONG_BYTES", 4)
+    monkeypatch.setattr(json_numbers, "PIECE_BYTES", piece_bytes)
+    with pytest.raises(InvalidInput):
+        decode(f'{{"instances": [[{WIDE}], [{WIDE}], {rest}]}}')
+
+
+@pytest.mark.parametrize("indent", [None, 1])
+def test_wide_rows_need_no_skeleton(indent):
+    array = np.random.default_rng(0).normal(size=(400, 100))
+    body = json.dumps({"instances": array.tolist()}, indent=indent)
+    rows = json_document.parse(body.encode(), 64)["instances"]
+    decoded = tfs_json.decode({"instances": rows}, signature(x=("float32", None)), RULES)["x"]
+    np.testing.assert_array_equal(decoded, array.astype(np.float32), strict=True)
+    assert len(rows.cuts) > 2 and not rows.known_skeleton and "skeleton" not in vars(rows)
+    array[399, 99] = np.nan
+    np.testing.assert_array_equal(decode(json.dumps({"inputs": array.tolist()}), "float64"), array)
+
+
 def test_a_value_split_over_lines_is_not_two_numbers(reading):
     with pytest.raises(InvalidInput):
         json_document.parse_records(b"[1, 2]\n[3\n4]", 64)
@@ -176,6 +260,11 @@ def test_long_outputs_are_written_whole():
     array = np.arange(600_000, dtype=np.float32).reshape(1, 3, -1)
     array[0, 2, -1] = np.inf
     assert json.loads(json_writer.tensor("y", array)) == array.tolist()
+
+
+def test_many_strings_are_written_whole():
+    array = np.array([str(n).encode() for n in range(10_000)], object).reshape(-1, 2)
+    assert json.loads(json_writer.tensor("y", array)) == array.astype(str).tolist()
 
 
 def test_kept_bytes_are_text_or_base64_at_any_depth():

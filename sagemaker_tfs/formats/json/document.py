@@ -164,9 +164,9 @@ def kind_of(value: Any) -> str:
 
 def _values(body: bytes, max_depth: int, meter: Meter) -> Iterator[Any]:
     json_syntax.check_depth(body, max_depth, meter)
-    # Here white space too may part two values.
-    separators = sum(map(body.count, (b"\n", b"\r", b"\t", b" "))) - body.count(b", ")
-    meter.charge(memory.to_parse(body) + separators * memory.VALUE_BYTES, PARSING)
+    if len(body) > _UNCHARGED_BYTES:  # here white space too may part two values
+        separators = sum(map(body.count, (b"\n", b"\r", b"\t", b" "))) - body.count(b", ")
+        meter.charge(memory.to_parse(body) + separators * memory.VALUE_BYTES, PARSING)
     for value in json_syntax.values(body):
         meter.check()
         yield value

@@ -7,7 +7,7 @@ import numpy as np
 from sagemaker_tfs.budget import Meter
 from sagemaker_tfs.tensors.dtypes import Array
 
-PARSING, DECODING, WRITING = "parsing the JSON", "decoding the JSON", "writing the JSON reply"
+PARSING, DECODING = "parsing the JSON", "decoding the JSON"
 # Each mark stands for a Python object, its place in a list or a dict, and the parser's own node.
 VALUE_BYTES, OBJECT_BYTES = 72, 200
 _COST_OF_MARK = {b",": VALUE_BYTES, b"[": 104, b"{": OBJECT_BYTES, b":": 72, b'"': 48}

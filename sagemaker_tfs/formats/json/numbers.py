@@ -8,13 +8,14 @@ import re
 import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import simdjson
 
 from sagemaker_tfs.budget import UNMETERED, Meter
 from sagemaker_tfs.errors import InvalidInput
-from sagemaker_tfs.formats.json.memory import PARSING
+from sagemaker_tfs.formats.json.memory import DECODING, PARSING, Loan, to_parse
 from sagemaker_tfs.tensors.dtypes import MAX_RANK, Array, DType
 
 # Small enough to stay in the CPU's cache, and to let other threads run between pieces.
@@ -23,18 +24,26 @@ _SKELETON_COPIES = 5  # at the peak of comparing it with a regular one
 _NOT_SKELETON = bytes(byte for byte in range(256) if byte not in b"[],")
 _OPEN, _CLOSE = b"[]"
 _STARTS_EMPTY = re.compile(rb"[\[\s]*\]")
+_STARTS_WIDE_ROW = re.compile(rb"\[\s*+\[(?:[^\[\],]{1,64}+,){47}")
+_LONG_PIECE = 4 * PIECE_BYTES  # only text with hardly a comma makes one
 _parsers = threading.local()
 
 
-def read_numbers(text: bytes, dtype: DType) -> Array | None:
-    """Flatten a JSON list. Return None if it holds anything but plain numbers that fit."""
+def read_numbers(text: bytes, dtype: DType, width: int = 0) -> Array | None:
+    """Flatten a JSON list. Return None if it holds anything but plain numbers that fit.
+
+    Given a `width`, its items must be lists of that length, with as many numbers for each.
+    """
     if dtype.kind not in ("float", "int"):
         return None
     if not hasattr(_parsers, "parser"):
         _parsers.parser = simdjson.Parser()
     code = "d" if dtype.kind == "float" else "u" if dtype.name == "uint64" else "i"
     try:
-        buffer = _parsers.parser.parse(text).as_buffer(of_type=code)
+        parsed = _parsers.parser.parse(text)
+        buffer = parsed.as_buffer(of_type=code)
+        if width and (set(map(len, parsed)) != {width} or buffer.size != 8 * width * len(parsed)):
+            return None
     except (ValueError, TypeError, RuntimeError):
         return None
     numbers = np.frombuffer(buffer, {"d": np.float64, "u": np.uint64, "i": np.int64}[code])
@@ -52,7 +61,8 @@ class NumberList:
     body: bytes
     start: int
     end: int
-    skeleton: bytes
+    known_skeleton: bytes  # empty for wide rows, which seldom need one
+    lists: int  # in all, with this one
     cuts: list[tuple[int, int]]  # where each piece ends, and the depth there
     meter: Meter
 
@@ -64,28 +74,62 @@ class NumberList:
             if (found := body.find(character, start, stop)) >= 0:
                 stop = found
         end = body.rfind(b"]", start, stop) + 1
+        has_wide_rows = _STARTS_WIDE_ROW.match(body, start, end)
         parts, cuts = [], []
-        position, depth = start, 0
-        while position < end:
-            cut = body.find(b",", position + PIECE_BYTES, end)
-            cut = end if cut < 0 else cut
-            meter.check()
-            meter.charge(most := _SKELETON_COPIES * (cut - position), PARSING)
-            parts.append(body[position:cut].translate(None, _NOT_SKELETON))
-            marks = np.frombuffer(parts[-1], np.uint8)
-            meter.refund(most - _SKELETON_COPIES * marks.size)
-            depth += int(np.count_nonzero(marks == _OPEN) - np.count_nonzero(marks == _CLOSE))
+        lists = depth = 0
+        for position, cut in _spans(body, start, end):
+            if has_wide_rows and cut - position <= _LONG_PIECE:
+                meter.check()
+                marks = np.frombuffer(body, np.uint8, cut - position, position)
+            else:
+                parts.append(_skeleton(body, position, cut, meter))
+                marks = np.frombuffer(parts[-1], np.uint8)
+            lists += (opened := int(np.count_nonzero(marks == _OPEN)))
+            depth += opened - int(np.count_nonzero(marks == _CLOSE))
             cuts.append((cut, depth))
-            position = cut + 1
         if cuts and depth == 0:
-            return cls(body, start, end, b",".join(parts), cuts, meter)
+            skeleton = b"" if has_wide_rows else b",".join(parts)
+            return cls(body, start, end, skeleton, lists, cuts, meter)
         meter.refund(_SKELETON_COPIES * sum(map(len, parts)))
         return None
 
+    @cached_property
+    def skeleton(self) -> bytes:
+        return self.known_skeleton or b",".join(
+            _skeleton(self.body, position, cut, self.meter)
+            for position, cut in _spans(self.body, self.start, self.end)
+        )
+
     @property
     def rank(self) -> int:
-        head = self.skeleton[:256]
+        head = self.known_skeleton[:256] or b"[["
         return len(head) - len(head.lstrip(b"["))
+
+    def as_wide_rows(self, dtype: DType, most: int) -> Array | None:
+        """Read a matrix of at most so many numbers. Return None if anything is amiss.
+
+        simdjson knows each row's length, and asking it costs less than a skeleton if rows are wide.
+        """
+        if self.known_skeleton or any(depth != 1 for _, depth in self.cuts[:-1]):
+            return None
+        width = self.body.count(b",", self.start, self.body.find(b"]", self.start)) + 1
+        count, filled = (self.lists - 1) * width, 0
+        if count > min(most, (self.end - self.start) // 2):
+            return None
+        self.meter.charge(size := count * dtype.numpy.itemsize, DECODING)
+        array = np.empty(count, dtype.numpy)
+        with np.errstate(over="ignore"):
+            for text, _ in self.pieces():
+                piece = read_numbers(text, dtype, width)
+                if piece is None:
+                    break
+                array[filled : filled + piece.size] = piece
+                filled += piece.size
+            else:
+                if filled == count:  # so every list is a row, and none is inside another
+                    return array.reshape(-1, width)
+        self.meter.refund(size)
+        return None
 
     def shape(self, name: str, max_rank: int = MAX_RANK) -> list[int]:
         if (rank := self.rank) > max_rank:
@@ -118,5 +162,29 @@ class NumberList:
         view = memoryview(self.body)
         for cut, next_depth in self.cuts:
             self.meter.check()
-            yield b"".join((b"[" * depth, view[position:cut], b"]" * next_depth)), position - depth
+            with Loan(self.meter) as loan:
+                if is_long := cut - position + depth + next_depth > _LONG_PIECE:
+                    loan.charge(2 * (cut - position + depth + next_depth), DECODING)
+                text = b"".join((b"[" * depth, view[position:cut], b"]" * next_depth))
+                if is_long:
+                    loan.charge(to_parse(text), DECODING)
+                yield text, position - depth
             position, depth = cut + 1, next_depth
+
+
+def _spans(body: bytes, position: int, end: int) -> Iterator[tuple[int, int]]:
+    """Cut at commas, and after a list's end if one is near."""
+    while position < end:
+        least = position + PIECE_BYTES
+        cut = body.find(b",", max(least, body.find(b"]", least, least + PIECE_BYTES)), end)
+        cut = end if cut < 0 else cut
+        yield position, cut
+        position = cut + 1
+
+
+def _skeleton(body: bytes, start: int, end: int, meter: Meter) -> bytes:
+    meter.check()
+    meter.charge(most := _SKELETON_COPIES * (end - start), PARSING)
+    skeleton = body[start:end].translate(None, _NOT_SKELETON)
+    meter.refund(most - _SKELETON_COPIES * len(skeleton))
+    return skeleton

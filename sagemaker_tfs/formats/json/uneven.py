@@ -6,7 +6,7 @@ from typing import Any
 from sagemaker_tfs.errors import InvalidInput
 from sagemaker_tfs.formats.interface import Body
 from sagemaker_tfs.formats.json import memory
-from sagemaker_tfs.formats.json.document import LISTS, all_items, batches, meter_of
+from sagemaker_tfs.formats.json.document import LAZY, LISTS, batches, charge_for_all, meter_of
 from sagemaker_tfs.formats.json.tensors import Rules, to_array
 from sagemaker_tfs.formats.options import filler
 from sagemaker_tfs.tensors import columns, dtypes
@@ -37,15 +37,18 @@ def to_column(value: Any, spec: TensorSpec, body: Body) -> Array | Ragged:
     return column
 
 
-def parsed(value: Any) -> Any:
+def parsed(value: Any, is_charged: bool = False) -> Any:
     """Finish parsing the long lists that were left as text."""
     if isinstance(value, dict):
-        return {name: parsed(member) for name, member in value.items()}
+        return {name: parsed(member, is_charged) for name, member in value.items()}
     if not isinstance(value, LISTS):
         return value
-    items = all_items(value)
+    if isinstance(value, LAZY) and not is_charged:
+        charge_for_all(value)
+        is_charged = True
+    items = list(chain.from_iterable(batches(value)))
     is_flat = not set(map(type, items)) & {dict, *LISTS}
-    return items if is_flat else list(map(parsed, items))
+    return items if is_flat else [parsed(item, is_charged) for item in items]
 
 
 def _filled(value: Any, stand_in: Any) -> Any:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import orjson
 
+from sagemaker_tfs.budget import UNMETERED, Meter
 from sagemaker_tfs.errors import InvalidInput
 from sagemaker_tfs.formats import lines
 from sagemaker_tfs.formats.interface import Answer, Joining
@@ -27,11 +28,18 @@ from sagemaker_tfs.tensors.columns import (
     flattened,
     row_count,
 )
+from sagemaker_tfs.tensors.dtypes import Array
 from sagemaker_tfs.tensors.ranked import Ranked
 from sagemaker_tfs.tensors.traits import SPARSE_PARTS
 
 _ELEMENTS_AT_ONCE = 1 << 18  # other threads run between pieces
 _ROWS_AT_ONCE = 4096
+_DOCUMENTS = {
+    "rows": b'{"predictions":%b}',
+    "columns": b'{"outputs":%b}',
+    "classify": b'{"results":%b}',
+    "regress": b'{"results":%b}',
+}
 
 
 def encode(answer: Answer, _: Joining | None) -> bytes:
@@ -43,19 +51,20 @@ def encode_lines(answer: Answer, joining: Joining | None) -> bytes:
 
 
 def document(answer: Answer) -> bytes:
-    key = {"rows": b"predictions", "columns": b"outputs"}.get(answer.form, b"results")
-    return b'{"%b":%b}' % (key, content(answer))
+    return _DOCUMENTS[answer.form] % content(answer)
 
 
 def content(answer: Answer) -> bytes:
-    arrays = answer.arrays
-    if answer.form != "columns":
-        require_rows(arrays)
+    arrays, meter = answer.arrays, answer.meter
     if len(arrays) == 1:
-        return tensor(*next(iter(arrays.items())))
+        ((name, array),) = arrays.items()
+        if not array.shape and answer.form != "columns":
+            require_rows(arrays)
+        return tensor(name, array, meter)
     if answer.form == "columns":
-        members = (orjson.dumps(name) + b":" + tensor(name, a) for name, a in arrays.items())
+        members = (orjson.dumps(name) + b":" + tensor(name, a, meter) for name, a in arrays.items())
         return b"{%b}" % b",".join(members)
+    require_rows(arrays)
     return b"[%b]" % b",".join(b",".join(records(part)) for part in in_parts(answer))
 
 
@@ -65,11 +74,16 @@ def in_parts(answer: Answer) -> Iterator[Answer]:
     if all(array.ndim == 0 for array in arrays.values()):
         yield answer
         return
-    for start in range(0, require_rows(arrays), _ROWS_AT_ONCE):
-        part = slice(start, start + _ROWS_AT_ONCE)
-        yield Answer(
-            answer.form, {n: a[part] for n, a in arrays.items() if not isinstance(a, Sparse)}
-        )
+    count = require_rows(arrays)
+    step = _rows_at_once(sum(math.prod(array.shape[1:]) for array in arrays.values()))
+    for start in range(0, count, step):
+        answer.meter.check()
+        part = {n: a[start : start + step] for n, a in arrays.items() if not isinstance(a, Sparse)}
+        yield Answer(answer.form, part, answer.meter)
+
+
+def _rows_at_once(width: int) -> int:
+    return min(_ELEMENTS_AT_ONCE // max(width, 1) + 1, _ROWS_AT_ONCE)
 
 
 def records(answer: Answer) -> list[bytes]:
@@ -104,25 +118,28 @@ def require_rows(arrays: Columns) -> int:
     return count
 
 
-def tensor(name: str, array: Column) -> bytes:
-    if isinstance(array, Sparse):
-        members = (
-            b'"%b":%b' % (part.encode(), tensor(name, getattr(array, part)))
-            for part in SPARSE_PARTS
+def tensor(name: str, array: Column, meter: Meter = UNMETERED) -> bytes:
+    if not isinstance(array, np.ndarray):
+        return (
+            _sparse(name, array, meter)
+            if isinstance(array, Sparse)
+            else _by_row(name, array, meter)
         )
-        return b"{%b}" % b",".join(members)
-    if isinstance(array, Rows):
-        return b"[%b]" % b",".join(rows(name, array))
     if array.ndim == 0:
         return tensor(name, array.reshape(1))[1:-1]
-    if array.dtype == object:
-        return b"[%b]" % b",".join(rows(name, array))
-    if array.size > _ELEMENTS_AT_ONCE:
-        if len(array) == 1:
-            return b"[%b]" % tensor(name, array[0])
-        parts = np.array_split(array, min(len(array), array.size // _ELEMENTS_AT_ONCE + 1))
-        return b"[%b]" % b",".join(tensor(name, part)[1:-1] for part in parts)
+    if array.size > _ELEMENTS_AT_ONCE and len(array) == 1:
+        return b"[%b]" % tensor(name, array[0, ...], meter)
     dtype = dtypes.of(array)
+    if dtype.kind == "string":
+        return _by_row(name, array, meter)
+    if array.size > _ELEMENTS_AT_ONCE:
+        texts = []
+        for part in np.array_split(array, min(len(array), array.size // _ELEMENTS_AT_ONCE + 1)):
+            meter.check()
+            texts.append(tensor(name, part, meter)[1:-1])
+        text = b",".join(texts)
+        texts.clear()
+        return b"[%b]" % text
     if dtype.kind == "complex":
         raise InvalidInput(f"output {name!r} is {dtype.name}, which JSON cannot carry")
     if dtype.field == "half_val":
@@ -132,6 +149,22 @@ def tensor(name: str, array: Column) -> bytes:
         spelled = (json.dumps(value).encode() for value in array[~np.isfinite(array)].tolist())
         return text.replace(b"null", b"%b") % tuple(spelled)
     return text
+
+
+def _sparse(name: str, array: Sparse, meter: Meter) -> bytes:
+    members = (
+        b'"%b":%b' % (part.encode(), tensor(name, getattr(array, part), meter))
+        for part in SPARSE_PARTS
+    )
+    return b"{%b}" % b",".join(members)
+
+
+def _by_row(name: str, array: Array | Rows, meter: Meter) -> bytes:
+    step = _rows_at_once(math.prod(array.shape[1:]))
+    if len(array) <= step:
+        return b"[%b]" % b",".join(rows(name, array))
+    parts = in_parts(Answer("rows", {name: array}, meter))
+    return b"[%b]" % b",".join(b",".join(records(part)) for part in parts)
 
 
 def rows(name: str, array: Column) -> list[bytes]:

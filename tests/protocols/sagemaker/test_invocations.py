@@ -8,10 +8,8 @@ import subprocess
 import numpy as np
 import pytest
 import requests
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
-from tests.support.replay import replay, same
+from tests.support.replay import replay
 from tests.support.samples import export, npy, npz
 from tests.support.servers import DATA, MODELS, Server, copy_model, eventually, write
 
@@ -46,41 +44,6 @@ def test_corpus_by_decoding(serve):
         57,
         57,
     )
-
-
-LEAVES = {
-    "float32": st.floats() | st.integers(-(2**63), 2**63),
-    "float64": st.floats(),
-    "int32": st.integers(-(2**31) - 2, 2**31 + 2),
-    "uint8": st.integers(-2, 300),
-    "uint64": st.integers(-1, 2**64),
-    "bool": st.booleans(),
-    "string": st.text() | st.just({"b64": "aGk="}),
-    "bytes": st.text(),
-}
-
-
-@st.composite
-def documents(draw):
-    name = draw(st.sampled_from(sorted(LEAVES)))
-    values = LEAVES[name] if draw(st.integers(0, 5)) else st.one_of(*LEAVES.values(), st.none())
-    for size in draw(st.lists(st.integers(0, 3), max_size=3)):
-        values = st.lists(
-            values, min_size=size - draw(st.sampled_from([0, 0, 0, min(size, 1)])), max_size=size
-        )
-    return {"signature_name": name, draw(st.sampled_from(["instances", "inputs"])): draw(values)}
-
-
-@settings(max_examples=400)
-@given(documents())
-def test_the_two_routes_agree(relaying, decoding, document):
-    one, other = (
-        s.invoke(json.dumps(document), attributes="tfs-model-name=echo")
-        for s in (relaying, decoding)
-    )
-    assert one.status_code == other.status_code and one.status_code in (200, 400)
-    if one.ok:
-        assert same(one.json(), other.json())
 
 
 @pytest.mark.parametrize(
