@@ -1,6 +1,7 @@
 """Arrays to JSON, by TF Serving's conventions: bare NaN, and base64 for outputs named *_bytes."""
 
 import base64
+import io
 import json
 import math
 from collections.abc import Iterator
@@ -51,7 +52,16 @@ def encode_lines(answer: Answer, joining: Joining | None) -> bytes:
 
 
 def document(answer: Answer) -> bytes:
-    return _DOCUMENTS[answer.form] % content(answer)
+    if answer.form == "columns" or len(answer.arrays) == 1:
+        return _DOCUMENTS[answer.form] % content(answer)
+    require_rows(answer.arrays)
+    opening, closing = _DOCUMENTS[answer.form].split(b"%b")
+    written = io.BytesIO()  # joining the parts would hold the reply three times
+    written.write(opening + b"[")
+    for index, part in enumerate(in_parts(answer)):
+        written.writelines((b"," * bool(index), b",".join(records(part))))
+    written.write(b"]" + closing)
+    return written.getvalue()
 
 
 def content(answer: Answer) -> bytes:
