@@ -64,9 +64,7 @@ def rows(item):
 
 def members(item):
     """Lists that are too short to be left as text."""
-    return (
-        '{"inputs": {"x": 1, ' + ",".join(f'"{n}": {many(item, 1000)}' for n in range(50)) + "}}"
-    )
+    return '{"inputs": {"x": 1, ' + ",".join(f'"{n}": {many(item, 1000)}' for n in range(50)) + "}}"
 
 
 def wide_object(item):
