@@ -8,12 +8,13 @@ from time import monotonic
 
 import numpy as np
 
-from sagemaker_tfs.errors import FailedPrecondition, InvalidInput, Overloaded, Unavailable
+from sagemaker_tfs.errors import DeadlineExceeded, FailedPrecondition, InvalidInput, Overloaded, Unavailable
 from sagemaker_tfs.protos import serving
 from sagemaker_tfs.tensors.dtypes import Array
 
 Feeds = Mapping[str, Array]
 Run = Callable[[Feeds, Sequence[str], float], list[Array]]
+_DIFFERENT_SHAPES = "tensors have different shapes and padding is turned off"
 
 
 @dataclass
@@ -21,6 +22,7 @@ class _Batch:
     members: list[Feeds] = field(default_factory=list)
     rows: int = 0
     deadline: float = 0.0
+    is_spoiled: bool = False
     full: threading.Event = field(default_factory=threading.Event)
     outputs: Future[list[Array]] = field(default_factory=Future)
 
@@ -43,6 +45,7 @@ class Scheduler:
         self._pads = parameters.pad_variable_length_inputs
         self._lock = threading.Lock()
         self._queues: dict[Hashable, list[_Batch]] = {}
+        self._stranded: set[Hashable] = set()  # the queues in which a request of no rows waits
 
     def wrap(self, run: Run) -> Run:
         if self._allowed and self._allowed[-1] != self._max_request:
@@ -75,6 +78,10 @@ class Scheduler:
 
     def _join(self, run: Run, feeds: Feeds, fetches: Sequence[str], deadline: float) -> list[Array]:
         key, rows = (run, frozenset(feeds), tuple(fetches)), self._rows(feeds)
+        if not rows:  # TF Serving never runs it, and leaves it in the batch that the next one joins
+            self._stranded.add(key)
+            threading.Event().wait(min(deadline - monotonic(), threading.TIMEOUT_MAX))
+            raise DeadlineExceeded("the run timed out")
         with self._lock:
             queue = self._queues.setdefault(key, [])
             if leads := not queue or queue[-1].rows + rows > self._max_rows:
@@ -86,6 +93,8 @@ class Scheduler:
             batch, start = queue[-1], queue[-1].rows
             batch.members.append(feeds)
             batch.rows += rows
+            batch.is_spoiled |= key in self._stranded
+            self._stranded.discard(key)
             batch.deadline = max(batch.deadline, deadline)
             if batch.rows >= self._max_rows:
                 batch.full.set()
@@ -105,6 +114,8 @@ class Scheduler:
     def _run(self, run: Run, batch: _Batch, fetches: Sequence[str]) -> list[Array]:
         if (timeout := batch.deadline - monotonic()) <= 0:
             raise Overloaded("the run timed out while waiting in batching queue")
+        if batch.is_spoiled:
+            raise FailedPrecondition(_DIFFERENT_SHAPES)
         size = next((size for size in self._allowed if size >= batch.rows), batch.rows)
         merged = {}
         for name in batch.members[0]:
@@ -122,7 +133,7 @@ class Scheduler:
         if len(shapes) == 1:
             return arrays
         if not self._pads or len(set(map(len, shapes))) > 1:
-            raise FailedPrecondition("tensors have different shapes and padding is turned off")
+            raise FailedPrecondition(_DIFFERENT_SHAPES)
         if not all(array.size for array in arrays):
             raise InvalidInput("an empty tensor cannot be padded")
         largest = [max(sizes) for sizes in zip(*shapes, strict=True)]

@@ -2,7 +2,7 @@
 
 import re
 
-from sagemaker_tfs.errors import ModelFault, ServingError
+from sagemaker_tfs.errors import FailedPrecondition, ModelFault, ServingError
 from sagemaker_tfs.models import op_packages
 
 # What TensorFlow puts before a cause. Further on, a message may be quoting the request.
@@ -26,13 +26,24 @@ _FAILED_ALLOCATION = re.compile(r"OOM when allocating|Out of memory|[Ff]ailed to
 # A script's error reaches us as its text: Python's own, NumPy's, or the engine's reply passed on.
 _SCRIPT_OUT_OF_MEMORY = re.compile(r"MemoryError$|Unable to allocate [\d.]+ \w+ for an array")
 _ENGINE_REPLY = re.compile(r'\s*\{\s*"error":\s*"')
+# TF Serving goes on to advise its padding, which repeats a tensor's first element.
+_MIXED_BATCH = "different shapes and padding is turned off"
 
 
 def recognise(error: ServingError) -> ServingError:
-    """Return a ModelFault with the same status, code and text, or else `error` itself."""
+    """Return a ModelFault with the same status, code and text, or else `error` itself.
+
+    The one exception is an error whose advice would give wrong answers, which is reworded.
+    """
     message = str(error)
     if "; No such file or directory" in message:  # it starts with a path, perhaps the client's
         return error
+    if error.status == 400 and _MIXED_BATCH in message:
+        return FailedPrecondition(
+            "the engine merged this request with one of another shape. Remove --enable_batching "
+            "from SAGEMAKER_TFS_EXTRA_ARGS and set SAGEMAKER_TFS_ENABLE_BATCHING=true, which "
+            "merges only requests of the same shape"
+        )
     preamble = _PREAMBLE.match(message)
     remedy = _remedy(message[preamble.end() if preamble else 0 :])
     # Any other 404 does not quote a request's values, so any preamble will do.

@@ -1,88 +1,171 @@
-"""A worker's side of an exchange with a script."""
+"""A worker's side of its exchanges with scripts."""
 
+import itertools
+import socket
 from collections.abc import Callable, Generator
 from typing import Any
 
 from sagemaker_tfs import errors
-from sagemaker_tfs.state.table import ModelTable, ScriptAddress
-from sagemaker_tfs.transport.messages import Message, Peer
-from sagemaker_tfs.transport.pool import NotSent, Pool
+from sagemaker_tfs.core.context import RequestContext
+from sagemaker_tfs.scripts.link import Link, Mailbox
+from sagemaker_tfs.state.table import EngineAddress, ScriptAddress
+from sagemaker_tfs.transport.messages import SMALL, Message
 
 Predict = Callable[..., dict[str, Any]]
+_LAST = frozenset(("reply", "end", "error", "handover", "lost"))  # the handlers have returned
 
 
 class Exchange:
-    def __init__(self, pool: Pool, predict: Predict) -> None:
-        self._pool = pool
+    """One request's messages."""
+
+    def __init__(
+        self, process: "_Process", tag: int, context: RequestContext, predict: Predict
+    ) -> None:
+        self._process = process
+        self._tag = tag
+        self._context = context
         self._predict = predict
-        self._connection = pool.take()
-        self._peer = Peer(self._connection)
-        self._finished = self._closed = False
+        self._last = ""  # the kind of the latest message received
+        self._size = 0  # and what it is charged
+        self._admitted = 0  # all that has been charged for messages as they came
+        self.mailbox = Mailbox()
+        self.settle: Callable[[], None] | None = None  # set while it lingers
 
     def send(self, *message: Any) -> None:
-        try:
-            self._peer.send(*message)
-        except OSError:
-            raise _script_lost() from None
-        self._finished = message[0] == "stop"
+        self._last = "sent"
+        self._process.link.send_soon(self._tag, message)
+
+    def invoke(self, fields: list[object], engine: int, body: bytes) -> Message:
+        context, copy = self._context, len(body) if len(body) > SMALL else 0
+        if copy:
+            context.charge(copy, "the script's copy of the body")
+        self.send("invoke", fields, engine, context.deadline, body)
+        message = self.receive()
+        if copy:
+            context.refund(copy)
+        return message
 
     def receive(self) -> Message:
         """Return the script's next message, serving its calls of `context.predict` meanwhile."""
         while True:
-            try:
-                message = self._peer.receive()
-            except OSError:
-                raise _script_lost() from None
-            self._finished = message[0] in ("reply", "end", "error")
-            if message[0] == "error":
+            message, size = self.mailbox.get()
+            kind = self._last = message[0]
+            self._size = size if size > SMALL else 0
+            if self._size:
+                self._context.refund(size)  # of its two copies, the one that came is gone
+            if kind in ("error", "lost", "refused"):
                 raise errors.from_status(*message[1:])
-            if message[0] != "predict":
-                return message
-            try:
-                outputs = self._predict(*message[1:])
-            except errors.ModelFault as fault:
-                self.send("error", 500, str(fault.as_ours()))
-            except errors.ServingError as error:
-                self.send("error", error.status, str(error))
-            else:
-                self.send("arrays", outputs)
+            if kind != "predict":
+                return message  # type: ignore[no-any-return]
+            self._serve_predict(message)
+            del message
 
     def chunks(self) -> Generator[bytes, None, None]:
         try:
             while (message := self.receive())[0] == "chunk":
                 yield message[1]
+                self._context.refund(self._size)
+                if message[2]:
+                    self.send("more")
+                del message
         finally:
             self.close()
 
+    def admits(self, size: int) -> bool:
+        try:
+            self._context.charge(2 * size, "what the inference script sent back")
+        except errors.ServingError as error:
+            self.mailbox.put((("refused", error.status, str(error)), 0))
+            return False
+        self._admitted += 2 * size
+        return True
+
     def close(self) -> None:
-        if not self._closed:
-            self._closed = True
-            self._pool.give_back(self._connection, self._finished)
+        """A handler that has not returned keeps the request's slot until it does."""
+        process, last = self._process, self._last
+        if self.settle or self._tag not in process.exchanges:
+            return
+        has_ended = not last or last in _LAST
+        if not has_ended:
+            self.send("cancel", self._context.deadline)
+        if has_ended or last == "forward":  # between the two handlers, none of its code runs
+            del process.exchanges[self._tag]
+        else:
+            self.settle = self._context.linger()
+
+    def _serve_predict(self, message: Message) -> None:
+        # A handler may call the model any number of times, and holds one call's memory at once.
+        holding = self._context.holding
+        before = holding.size - self._admitted
+        try:
+            outputs = self._predict(*message[1:])
+        except errors.ModelFault as fault:
+            self.send("error", 500, str(fault.as_ours()))
+        except errors.ServingError as error:
+            self.send("error", error.status, str(error))
+        else:
+            self.send("arrays", outputs)
+        self._context.refund(holding.size - self._admitted - before + self._size)
+
+
+class _Process:
+    """The link to one of a script's processes, and the exchanges on it."""
+
+    def __init__(self, path: str, forget: Callable[[str], object]) -> None:
+        with socket.socket(socket.AF_UNIX) as connection:
+            connection.setblocking(False)  # a local socket connects at once or not at all
+            connection.connect(path)
+            self.link = Link(connection, self)
+        self._path = path
+        self._forget = forget
+        self.exchanges: dict[int, Exchange] = {}
+
+    def admits(self, tag: int, size: int) -> bool:
+        exchange = self.exchanges.get(tag)
+        return exchange is not None and not exchange.settle and exchange.admits(size)
+
+    def on_message(self, tag: int, message: Message, size: int) -> None:
+        if (exchange := self.exchanges.get(tag)) is None:
+            return
+        if not exchange.settle:
+            exchange.mailbox.put((message, size))
+        elif message[0] == "ended":
+            del self.exchanges[tag]
+            exchange.settle()
+
+    def on_closed(self) -> None:
+        self._forget(self._path)
+        lost = "lost", 503, "the inference script's process died while it had this request"
+        exchanges, self.exchanges = self.exchanges, {}
+        for exchange in exchanges.values():
+            if exchange.settle:
+                exchange.settle()
+            else:
+                exchange.mailbox.put((lost, 0))
 
 
 class ScriptClient:
-    def __init__(self) -> None:
-        self._pools: dict[str, Pool] = {}
-        self._table: ModelTable | None = None
+    """A link lasts as long as its process, so nothing here depends on the model table."""
 
-    def open(self, table: ModelTable, script: ScriptAddress, predict: Predict) -> Exchange:
-        if table is not self._table:
-            self._follow(table)
-        for pool in sorted(map(self._pools.__getitem__, script.sockets), key=lambda p: p.lent):
-            try:
-                return Exchange(pool, predict)
-            except NotSent:
-                continue
+    def __init__(self) -> None:
+        self._processes: dict[str, _Process] = {}
+        self._tags = itertools.count(1)
+        # If set, it gives the ports that scripts are to call in place of an engine's.
+        self.stand_in: Callable[[], EngineAddress] | None = None
+
+    def open(self, script: ScriptAddress, context: RequestContext, predict: Predict) -> Exchange:
+        paths = script.sockets
+        for path in sorted(paths, key=self._load) if len(paths) > 1 else paths:
+            if (process := self._processes.get(path)) is None:
+                try:
+                    process = self._processes[path] = _Process(path, self._processes.pop)
+                except OSError:
+                    continue
+            tag = next(self._tags)
+            exchange = process.exchanges[tag] = Exchange(process, tag, context, predict)
+            return exchange
         raise errors.Unavailable("the inference script's process is down and is being restarted")
 
-    def _follow(self, table: ModelTable) -> None:
-        self._table = table
-        scripts = (model.script for model in table.models.values())
-        live = {path for script in scripts if script for path in script.sockets}
-        for path in self._pools.keys() - live:
-            self._pools.pop(path).close()
-        self._pools |= {path: Pool(path) for path in live - self._pools.keys()}
-
-
-def _script_lost() -> errors.Unavailable:
-    return errors.Unavailable("the inference script's process died while it had this request")
+    def _load(self, path: str) -> int:
+        process = self._processes.get(path)
+        return len(process.exchanges) if process else 0

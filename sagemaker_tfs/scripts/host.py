@@ -1,7 +1,10 @@
-"""The process that runs one script: python -m sagemaker_tfs.scripts.host SCRIPT SOCKET THREADS.
+"""The process that runs one script.
+
+    python -m sagemaker_tfs.scripts.host SCRIPT SOCKET PULSE THREADS MOST_STUCK
 
 It imports as little as it can, and nothing of the server's that needs NumPy or protobuf, so a
-script may pin any release of those. THREADS of 0 means gevent, as on AWS.
+script may pin any release of those. THREADS of 0 means gevent, as on AWS. MOST_STUCK is
+how many handlers may outstay their deadline before the process counts as blocked.
 """
 
 import importlib.util
@@ -16,7 +19,7 @@ from typing import NoReturn
 _HANDLERS = ("handler", "input_handler", "output_handler")
 
 
-def main(script: Path, address: str, threads: int) -> None:
+def main(script: Path, address: str, pulse_file: Path, threads: int, most_stuck: int) -> None:
     if not threads:
         from gevent import monkey
 
@@ -27,6 +30,8 @@ def main(script: Path, address: str, threads: int) -> None:
     sys.path[:0] = [str(script.parent), str(library)]
     try:
         from sagemaker_tfs.scripts.handlers import Handlers
+        from sagemaker_tfs.scripts.pulse import Pulse
+        from sagemaker_tfs.scripts.serving import GreenletServer, ThreadServer
 
         module = _import(script)
         found = {name: getattr(module, name) for name in _HANDLERS if hasattr(module, name)}
@@ -40,7 +45,8 @@ def main(script: Path, address: str, threads: int) -> None:
     listener = socket.socket(socket.AF_UNIX)
     listener.bind(address)
     listener.listen(4096)
-    Handlers(found, threads).serve(listener)
+    parts = Handlers(found), Pulse(pulse_file), most_stuck
+    (ThreadServer(*parts, threads) if threads else GreenletServer(*parts)).serve(listener)
 
 
 def _fail(cause: str) -> NoReturn:
@@ -60,4 +66,4 @@ def _import(script: Path) -> ModuleType:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), sys.argv[2], int(sys.argv[3]))
+    main(Path(sys.argv[1]), sys.argv[2], Path(sys.argv[3]), *map(int, sys.argv[4:]))

@@ -1,12 +1,14 @@
 """Messages between a worker and a script's process.
 
 The two may have different NumPy releases, so only built-in types cross: no pickled arrays.
-A request is one exchange on one connection:
+A request is one exchange, whose messages share a tag:
 
-    worker: invoke            script: predict | forward | reply | stream | error
+    worker: invoke            script: predict | forward | handover | reply | stream | error
     worker: arrays | error    (answers predict)
-    worker: response | stop   (answers forward)
+    worker: response          (answers forward; a handover has no output_handler to wait for it)
     script: chunk ... end     (follows stream)
+    worker: more              (answers a chunk that asks for it, once the client has taken it)
+    worker: cancel            script: ended, once no handler runs for the request
 """
 
 import base64

@@ -7,10 +7,13 @@ from sagemaker_tfs.errors import NotFound, quoted
 from sagemaker_tfs.protocols.interface import UNKNOWN, Lane, Request, Route, probe
 from sagemaker_tfs.transport.replies import Reply, json_reply
 from sagemaker_tfs.worker.routing import Responder
+from sagemaker_tfs.worker.stand_in import StandIn
 from sagemaker_tfs.worker.wiring import PROTOCOLS, Wiring
 
 
 def create(wiring: Wiring) -> falcon.App[falcon.Request, falcon.Response]:
+    if wiring.settings.batching:
+        wiring.resources.scripts.stand_in = StandIn(wiring).address
     app = falcon.App()
     app.req_options.strip_url_path_trailing_slash = True
     # Only a method that Falcon does not know gets as far as its own errors.

@@ -34,6 +34,7 @@ class Wiring:
         engines = EngineClient(SharedTable(folder), in_flight, settings.max_running + 8)
         metrics = Metrics(folder, slot, settings.workers, engines.table)
         self.settings = settings
+        self.folder, self.slot = folder, slot
         cells = shared_counters(folder / "request-memory", settings.workers)
         self.budget = Budget(settings.request_memory, cells, slot)
         self.telemetry = Telemetry(metrics, AccessLog(settings.access_log))

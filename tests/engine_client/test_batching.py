@@ -1,5 +1,4 @@
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 import tensorflow as tf
@@ -128,27 +127,6 @@ def test_input_handlers_merge_and_expired_requests_never_run(serve, tmp_path):
         server, [lambda: server.invoke({"instances": [1] * 5}).status_code] * 2
     )
     assert sorted(statuses) == [200, 429]
-
-
-def test_a_script_that_calls_the_engine_gets_the_engines_batching(serve, tmp_path):
-    export_probe(tmp_path / "probe/1")
-    source = """
-import requests
-def handler(data, context):
-    return requests.post(context.rest_uri, data.read()).content, "application/json"
-"""
-    write(tmp_path / "code/inference.py", source)
-    server = serve(
-        tmp_path, SAGEMAKER_TFS_WARMUP="false", **BATCHING | {"SAGEMAKER_TFS_MAX_BATCH_SIZE": 4}
-    )
-    assert (
-        "value: 100000000"
-        in Path(flags_of(server.engines()[0])["batching_parameters_file"]).read_text()
-    )
-    assert in_parallel(server.predict, [[1], [2], [3], [4]]) == [
-        [{"batch": 4, "y": y}] for y in (1, 2, 3, 4)
-    ]
-    assert server.predict([1] * 8) == [{"batch": 4, "y": 1}] * 8
 
 
 @pytest.mark.parametrize("switch", ["true", "false"])

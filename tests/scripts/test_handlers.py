@@ -13,6 +13,7 @@ from tests.support.servers import (
     Server,
     copy_model,
     eventually,
+    flags_of,
     in_parallel,
     write,
 )
@@ -122,6 +123,13 @@ def test_the_whole_context(server):
     assert (named["model_version"], named["request_content_type"]) == ("1", "a/b; c=d")
 
 
+def test_with_batching_off_a_script_calls_the_engine_and_no_port_is_opened(server):
+    found = server.invoke("", attributes="fields").json()
+    assert found["grpc_port"] == flags_of(server.engines()[0])["port"]
+    connections = [c for worker in server.workers() for c in worker.net_connections()]
+    assert {c.laddr.port for c in connections if c.status == "LISTEN"} == {server.port}
+
+
 def test_three_ways_to_the_model(server):
     assert server.predict([2], "rest,tfs-model-version=1") == [3]
     assert server.invoke("", attributes="stubs").text == "4.0"
@@ -192,6 +200,7 @@ def test_a_script_that_never_returns_is_replaced(serve, tmp_path, worker_class):
     )
     assert server.invoke(str(tmp_path / "never"), attributes="compute").status_code == 504
     assert eventually(lambda: server.invoke("", attributes="count").ok)
+    assert "a handler blocked it for 4 s" in server.log
 
 
 def test_both_handlers(serve, tmp_path):

@@ -1,13 +1,13 @@
 """Answer a request through a model's inference.py. `scripts/wire.py` lists the messages."""
 
 from collections.abc import Generator
+from contextlib import closing
 from functools import partial
 from itertools import pairwise
 from typing import Any
 
 from sagemaker_tfs.core import fitting, tfs_uri
 from sagemaker_tfs.core.context import DECODE, ENCODE, MODEL
-from sagemaker_tfs.errors import ServingError
 from sagemaker_tfs.formats import named
 from sagemaker_tfs.formats.interface import Body, Inputs, Lines
 from sagemaker_tfs.formats.json import document as json_document
@@ -38,19 +38,20 @@ def answer(
     script: ScriptAddress,
 ) -> Reply:
     resources = invocation.resources
-    engine = resources.engines.lend(entry)  # the script may be calling it
+    stand_in = resources.scripts.stand_in
+    engine = stand_in() if stand_in else resources.engines.lend(entry)  # the script may call it
     try:
         fields = _context_fields(invocation, request, engine)
-        exchange = resources.scripts.open(resources.table(), script, partial(_predict, invocation))
+        exchange = resources.scripts.open(script, request.context, partial(_predict, invocation))
         try:
             body = request.body if script.reads_body else b""
-            exchange.send("invoke", fields, engine.serial, request.context.deadline, body)
-            message = exchange.receive()
+            message = exchange.invoke(fields, engine.serial, body)
         except BaseException:
             exchange.close()
             raise
     finally:
-        resources.engines.give_back(engine)
+        if not stand_in:
+            resources.engines.give_back(engine)
     return _finish(invocation, request, reply_format, exchange, message)
 
 
@@ -86,19 +87,13 @@ def _finish(
 ) -> Reply:
     streaming, context = False, request.context
     try:
-        if message[0] == "forward":
-            _, payload, has_output_handler = message
+        if message[0] == "handover":
+            exchange.close()
             context.lap(DECODE)
-            try:
-                wanted = JSON if has_output_handler else reply_format
-                reply = _forward(invocation, request, payload, wanted)
-            except ServingError:
-                exchange.send("stop")  # as on AWS, output_handler never sees an error
-                raise
-            if not has_output_handler:
-                exchange.send("stop")
-                return reply
-            exchange.send("response", reply.body)
+            return _forward(invocation, request, message[1], reply_format)
+        if message[0] == "forward":  # as on AWS, output_handler never sees an error
+            context.lap(DECODE)
+            exchange.send("response", _forward(invocation, request, message[1], JSON).body)
             message = exchange.receive()
             context.lap(ENCODE)
         else:
@@ -118,11 +113,17 @@ def _finish(
 
 def _started(chunks: Generator[bytes, None, None]) -> Generator[bytes, None, None] | bytes:
     def whole(first: bytes) -> Generator[bytes, None, None]:
-        yield first
-        yield from chunks
+        with closing(chunks):
+            yield b""
+            yield first
+            del first
+            yield from chunks
 
-    first = next(chunks, None)
-    return b"" if first is None else whole(first)
+    if (first := next(chunks, None)) is None:
+        return b""
+    stream = whole(first)
+    next(stream)  # once started, closing it ends the exchange
+    return stream
 
 
 def _forward(

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from sagemaker_tfs.errors import SetupError
 from sagemaker_tfs.scripts import requirements
+from sagemaker_tfs.scripts.pulse import Pulse
 from sagemaker_tfs.state.table import ScriptAddress
 from sagemaker_tfs.supervisor.processes.keeper import Keeper
 from sagemaker_tfs.supervisor.workspace import Workspace
@@ -20,6 +21,7 @@ from sagemaker_tfs.transport.messages import Message, Peer
 log = logging.getLogger(__name__)
 _INSTALL_SECONDS = 3600.0
 _IMPORT_SECONDS = 480.0  # as long as SageMaker waits for a container
+_GRACE_SECONDS = 2.0
 
 
 class ScriptKeeper(Keeper):
@@ -42,7 +44,9 @@ class ScriptKeeper(Keeper):
         self.remove_socket()
         self.socket = str(self.workspace.folder / f"s{next(self.workspace.serials)}")
         threads = 0 if settings.script.cooperative else settings.script.threads
-        command = [*self._command, self.socket, str(threads)]
+        most_stuck = max(settings.max_running // 2, 1)  # each holds a slot
+        self._pulse = Pulse(self._pulse_file)
+        command = [*self._command, self.socket, *map(str, (self._pulse_file, threads, most_stuck))]
         self.child = self.workspace.children.spawn(command, {"OMP_NUM_THREADS": "1", **os.environ})
         allowed = max(settings.load_timeout, 0 if settings.multi_model else _IMPORT_SECONDS)
         deadline = time.monotonic() + allowed + 5
@@ -59,18 +63,13 @@ class ScriptKeeper(Keeper):
         raise SetupError(f"the inference script failed: {self.child.cause()}")
 
     def check(self) -> str | None:
-        # One request may start just before its deadline and then take as long again.
-        limit = 2 * self.workspace.settings.timeout + 2
-        try:
-            stalled = self.probe(limit)[2]
-        except TimeoutError:
-            stalled = limit
-        except OSError:  # it is dying, which is noticed anyway
-            return None
-        return f"froze: a handler blocked it for {limit:g} s" if stalled >= limit else None
+        # Until the deadline, nothing tells a blocked handler from one that rightly computes.
+        limit = self.workspace.settings.timeout + _GRACE_SECONDS
+        is_blocked = self._pulse.seconds_blocked() >= limit
+        return f"froze: a handler blocked it for {limit:g} s" if is_blocked else None
 
     def probe(self, timeout: float) -> Message:
-        """Return its handlers' names, its requests in progress, and its seconds stalled."""
+        """Return its handlers' names, and how many requests it has in progress."""
         with socket.socket(socket.AF_UNIX) as connection:
             connection.settimeout(timeout)
             connection.connect(self.socket)
@@ -79,8 +78,13 @@ class ScriptKeeper(Keeper):
             return peer.receive()
 
     def remove_socket(self) -> None:
-        with suppress(OSError):
-            os.unlink(self.socket)
+        for path in (self.socket, self._pulse_file) if self.socket else ():
+            with suppress(OSError):
+                os.unlink(path)
+
+    @property
+    def _pulse_file(self) -> Path:
+        return Path(f"{self.socket}.pulse")
 
 
 class ScriptGroup:
@@ -103,7 +107,7 @@ class ScriptGroup:
 
     @property
     def calls_engine(self) -> bool:
-        return "handler" in self._functions
+        return False  # while batching is on, its calls go to the workers
 
     def address(self) -> ScriptAddress:
         sockets = tuple(keeper.socket for keeper in self.keepers if keeper.up)

@@ -1,0 +1,186 @@
+"""Take the workers' requests, in greenlets or in threads. This runs in the script's process."""
+
+import contextlib
+import queue
+import socket
+import threading
+import time
+from abc import ABC, abstractmethod
+from concurrent.futures import ThreadPoolExecutor
+from time import monotonic
+from typing import Any
+
+import gevent
+
+from sagemaker_tfs.scripts.exchange import Abandoned, Exchange, Send
+from sagemaker_tfs.scripts.handlers import Handlers
+from sagemaker_tfs.scripts.link import Link, Mailbox
+from sagemaker_tfs.scripts.pulse import Pulse
+from sagemaker_tfs.transport.messages import Message, Peer
+
+_TICK_SECONDS = 0.25
+_NO_LOCK = contextlib.nullcontext()
+
+
+class Server(ABC):
+    def __init__(self, handlers: Handlers, pulse: Pulse, most_stuck: int) -> None:
+        self.handlers = handlers
+        self.pulse = pulse
+        self.running: set[Exchange] = set()
+        self._most_stuck = most_stuck
+
+    @abstractmethod
+    def converse(self, connection: socket.socket) -> None: ...
+
+    @abstractmethod
+    def start(self, worker: "Worker", tag: int, request: Message) -> None: ...
+
+    def serve(self, listener: socket.socket) -> None:
+        self.pulse.beat()
+        # Under gevent, threads are greenlets.
+        threading.Thread(target=self._tick_for_ever, daemon=True).start()
+        while True:
+            self.converse(listener.accept()[0])
+
+    def run(self, worker: "Worker", exchange: Exchange) -> None:
+        self.pulse.beat()
+        try:
+            self.handlers.invoke(exchange)
+        except Abandoned:
+            pass
+        finally:
+            self.running.discard(exchange)
+            worker.exchanges.pop(exchange.tag, None)
+            exchange.end()
+            self.pulse.beat()
+
+    def tick(self) -> None:
+        self.pulse.beat()
+        stuck = sorted(e.progressed for e in self.abandoned())
+        too_many = len(stuck) >= self._most_stuck
+        self.pulse.stuck_since(stuck[self._most_stuck - 1] if too_many else None)
+
+    def abandoned(self) -> list[Exchange]:
+        return [e for e in self.running.copy() if e.is_abandoned and not e.has_ended]
+
+    def _tick_for_ever(self) -> None:
+        while True:
+            self.tick()
+            time.sleep(_TICK_SECONDS)
+
+
+class Worker:
+    """What comes on one connection."""
+
+    send: Send
+
+    def __init__(self, server: Server) -> None:
+        self._server = server
+        self.exchanges: dict[int, Exchange] = {}
+
+    def admits(self, tag: int, size: int) -> bool:
+        return True
+
+    def on_message(self, tag: int, message: Message, size: int = 0) -> None:
+        kind = message[0]
+        if kind == "invoke":
+            self._server.start(self, tag, message)
+        elif kind == "probe":
+            self.send(tag, (self._server.handlers.names, len(self._server.running)))
+        elif exchange := self.exchanges.get(tag):
+            if kind == "cancel":
+                exchange.abandon(message[1])
+            else:
+                self._server.pulse.beat()
+                exchange.on_answer(message)
+        elif kind == "cancel":
+            self.send(tag, ("ended",))
+
+    def on_closed(self) -> None:
+        for exchange in list(self.exchanges.values()):
+            exchange.abandon(exchange.deadline)
+
+
+class GreenletServer(Server):
+    def __init__(self, handlers: Handlers, pulse: Pulse, most_stuck: int) -> None:
+        super().__init__(handlers, pulse, most_stuck)
+        self._loop = gevent.get_hub().loop
+        self._idle: list[Mailbox] = []  # of greenlets, which keep a script's thread-local state
+
+    def converse(self, connection: socket.socket) -> None:
+        worker = Worker(self)
+        worker.send = Link(connection, worker).send_tagged
+
+    def start(self, worker: Worker, tag: int, request: Message) -> None:
+        exchange = worker.exchanges[tag] = Exchange(tag, request, worker.send, Mailbox, _NO_LOCK)
+        self.running.add(exchange)
+        if self._idle:
+            self._idle.pop().put((worker, exchange))
+        else:
+            gevent.spawn(self._work, [(worker, exchange)])
+
+    def tick(self) -> None:
+        # Not as soon as the client leaves: a handler may be filling something that others share.
+        now = monotonic()
+        for exchange in self.abandoned():
+            if exchange.greenlet and exchange.deadline <= now:
+                # If another handler held the loop past this deadline, that is not this one's fault.
+                exchange.progressed += now - exchange.deadline
+                self._loop.run_callback(_interrupt, exchange)
+        super().tick()
+
+    def _work(self, first: list[tuple[Worker, Exchange]]) -> None:
+        mailbox, current = Mailbox(), gevent.getcurrent()
+        mailbox.put(first.pop())  # or gevent would keep that request for as long as the greenlet
+        try:
+            while True:
+                worker, exchange = mailbox.get()
+                exchange.greenlet = current
+                self.run(worker, exchange)
+                if exchange.has_askers:  # greenlets that the handler left behind
+                    self._loop.run_callback(exchange.wake_askers)
+                self._idle.append(mailbox)
+        finally:
+            with contextlib.suppress(ValueError):
+                self._idle.remove(mailbox)
+
+
+def _interrupt(exchange: Exchange) -> None:
+    greenlet, exchange.greenlet = exchange.greenlet, None
+    if greenlet:
+        greenlet.throw(Abandoned())
+
+
+class ThreadServer(Server):
+    def __init__(self, handlers: Handlers, pulse: Pulse, most_stuck: int, threads: int) -> None:
+        super().__init__(handlers, pulse, min(most_stuck, threads))
+        # Fixed threads, so that a script keeps its thread-local state between requests.
+        self._pool = ThreadPoolExecutor(threads)
+
+    def converse(self, connection: socket.socket) -> None:
+        threading.Thread(target=self._read, args=(connection,), daemon=True).start()
+
+    def start(self, worker: Worker, tag: int, request: Message) -> None:
+        exchange = Exchange(tag, request, worker.send, queue.SimpleQueue, threading.Lock())
+        worker.exchanges[tag] = exchange
+        self.running.add(exchange)
+        self._pool.submit(self._work, worker, exchange)
+
+    def _work(self, worker: Worker, exchange: Exchange) -> None:
+        self.run(worker, exchange)
+        exchange.wake_askers()  # threads that the handler left behind
+
+    def _read(self, connection: socket.socket) -> None:
+        peer, worker, lock = Peer(connection), Worker(self), threading.Lock()
+
+        def send(tag: int, message: tuple[Any, ...]) -> None:
+            with lock, contextlib.suppress(OSError):  # the reading side reports it
+                peer.send_tagged(tag, message)
+
+        worker.send = send
+        with contextlib.suppress(OSError):
+            while True:
+                worker.on_message(*peer.receive_tagged())
+        with lock:
+            connection.close()
+        worker.on_closed()

@@ -1,0 +1,119 @@
+"""TF Serving's API on loopback, which scripts call in place of an engine while batching is on.
+
+TF Serving's own batcher fails requests of different lengths, and hangs on one of no rows. Here
+they get ours. Each worker has its own two ports, which stay open for as long as it has requests.
+"""
+
+import copy
+import os
+import socket
+from contextlib import ExitStack
+from dataclasses import replace
+from itertools import chain
+from typing import Any
+
+import falcon
+import gevent.server
+import gevent.socket
+
+from sagemaker_tfs.errors import Unavailable
+from sagemaker_tfs.protocols import tfs
+from sagemaker_tfs.protocols.interface import Lane
+from sagemaker_tfs.settings import Limits
+from sagemaker_tfs.state.counters import shared_counters
+from sagemaker_tfs.state.table import EngineAddress
+from sagemaker_tfs.transport.http_server import Server
+from sagemaker_tfs.transport.loop_socket import LoopSocket
+from sagemaker_tfs.worker import grpc_gateway
+from sagemaker_tfs.worker.admission import Gate
+from sagemaker_tfs.worker.routing import Responder
+from sagemaker_tfs.worker.telemetry import Telemetry
+from sagemaker_tfs.worker.wiring import Wiring
+
+_HOST = "127.0.0.1"
+_LEAST_RUNNING, _MOST_WAITING = 64, 1024  # one handler may make many calls at once
+
+
+class _Uncounted(Telemetry):
+    """The request that the script is serving is already counted and logged."""
+
+    def begin(self, *_: Any) -> None: ...
+
+    def finish(self, *_: Any) -> None: ...
+
+
+class StandIn:
+    def __init__(self, wiring: Wiring) -> None:
+        self._wiring = wiring
+        self._address: EngineAddress | None = None
+        self._kept: list[object] = []
+
+    def address(self) -> EngineAddress:
+        """Open the ports when a script first needs them."""
+        if self._address is None:
+            self._address = self._open()
+        return self._address
+
+    def _open(self) -> EngineAddress:
+        wiring = _for_scripts(self._wiring)
+        # A worker's successor takes the same ports if it can, since a script may remember them.
+        ports = shared_counters(wiring.folder / f"stand-in-{wiring.slot}", 2)
+        with ExitStack() as undo:
+            rest, rpc = (_reserve(port, wiring.settings.safe_ports, undo) for port in ports)
+            ports[0], ports[1] = rest.getsockname()[1], rpc.getsockname()[1]
+            rest.listen(4096)
+            self._kept = [grpc_gateway.start(wiring, ports[1]), _serve_rest(wiring, rest)]
+            self._kept.append(undo.pop_all())
+        return EngineAddress(-os.getpid(), ports[0], ports[1])
+
+
+def _for_scripts(public: Wiring) -> Wiring:
+    """The calls have a gate of their own, which a drain does not close.
+
+    In the public one they would wait for the slots that their own requests hold.
+    """
+    wiring, settings = copy.copy(public), public.settings
+    running = max(settings.max_running, _LEAST_RUNNING)
+    # A limit that suits the clients' bodies may be too low for what a script makes of them.
+    body_bytes = max(settings.limits.body_bytes, Limits().body_bytes)
+    wiring.settings = replace(
+        settings,
+        host=_HOST,
+        max_running=running,
+        max_waiting=_MOST_WAITING,
+        limits=replace(settings.limits, body_bytes=body_bytes),
+    )
+    wiring.gates = {Lane.INFERENCE: Gate(running, _MOST_WAITING, "SAGEMAKER_TFS_TIMEOUT_SECONDS")}
+    wiring.telemetry = _Uncounted(public.telemetry.metrics, public.telemetry.access_log)
+    return wiring
+
+
+def _serve_rest(wiring: Wiring, listener: socket.socket) -> object:
+    app = falcon.App()
+    for route in tfs.PROTOCOL.routes(wiring.resources):
+        app.add_sink(Responder(wiring, route).respond, "")
+    http = Server(app, wiring.settings.limits.body_bytes, LoopSocket)
+    acceptor = gevent.server.StreamServer(listener, lambda client, _: http.serve(client))
+    acceptor.start()
+    return acceptor
+
+
+def _reserve(previous: int, allowed: range | None, stack: ExitStack) -> socket.socket:
+    """Return a bound socket. gRPC can listen on its port for as long as it does not."""
+    for port in chain([previous] if previous else [], allowed or [0] * 16):
+        with ExitStack() as attempt:
+            try:
+                bound: socket.socket = attempt.enter_context(gevent.socket.socket())
+                bound.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+                bound.bind((_HOST, port))
+                # The UDP port of the same number is how engines claim theirs while they load.
+                claim = attempt.enter_context(socket.socket(type=socket.SOCK_DGRAM))
+                claim.bind(bound.getsockname())
+            except OSError:
+                continue
+            stack.push(attempt.pop_all())
+            return bound
+    raise Unavailable(
+        "with batching and a script, each worker needs two free ports, and "
+        + ("SAGEMAKER_SAFE_PORT_RANGE has no more" if allowed else "none could be opened")
+    )
