@@ -8,7 +8,13 @@ from time import monotonic
 
 import numpy as np
 
-from sagemaker_tfs.errors import DeadlineExceeded, FailedPrecondition, InvalidInput, Overloaded, Unavailable
+from sagemaker_tfs.errors import (
+    DeadlineExceeded,
+    FailedPrecondition,
+    InvalidInput,
+    Overloaded,
+    Unavailable,
+)
 from sagemaker_tfs.protos import serving
 from sagemaker_tfs.tensors.dtypes import Array
 

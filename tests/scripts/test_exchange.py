@@ -254,7 +254,9 @@ def test_each_response_is_an_ordinary_one_of_its_own():
     used.headers["X"], used.cookies["a"], used.status_code = "1", "b", 500
     used.history.append(used)
     built = response.build(b"[1]", "http://localhost/x")
-    assert type(built) is requests.Response and vars(built).keys() == vars(requests.Response()).keys()
+    assert (
+        type(built) is requests.Response and vars(built).keys() == vars(requests.Response()).keys()
+    )
     assert dict(built.headers) == {"Content-Type": "application/json", "Content-Length": "3"}
     assert (built.ok, built.json(), built.text, built.raw.read()) == (True, [1], "[1]", b"[1]")
     assert (built.url, built.history, dict(built.cookies)) == ("http://localhost/x", [], {})
