@@ -1,5 +1,7 @@
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from http.client import HTTPConnection
 
 import boto3
 import pytest
@@ -201,6 +203,28 @@ def test_a_script_that_never_returns_is_replaced(serve, tmp_path, worker_class):
     assert server.invoke(str(tmp_path / "never"), attributes="compute").status_code == 504
     assert eventually(lambda: server.invoke("", attributes="count").ok)
     assert "a handler blocked it for 4 s" in server.log
+
+
+def test_a_client_that_leaves_neither_frees_its_slot_nor_kills_the_script(serve, tmp_path):
+    source = """
+import os, time
+def handler(data, context):
+    if path := data.read().decode():
+        open(path + ".started", "w").close()
+        while not os.path.exists(path):
+            time.sleep(0.02)
+    return str(os.getpid()), "text/plain"
+"""
+    limits = {"SAGEMAKER_TFS_MAX_RUNNING_REQUESTS": 1, "SAGEMAKER_TFS_MAX_WAITING_REQUESTS": 0}
+    server = serve(with_script(tmp_path, source), SAGEMAKER_GUNICORN_WORKERS=1, **limits)
+    process = server.invoke("").text
+    with closing(HTTPConnection("127.0.0.1", server.port)) as client:
+        client.request("POST", "/invocations", str(tmp_path / "go"))
+        eventually((tmp_path / "go.started").exists)
+    eventually(lambda: server.metric("requests_total", status="499"))
+    assert server.invoke("").status_code == 429
+    (tmp_path / "go").touch()
+    assert eventually(lambda: server.invoke("")).text == process
 
 
 def test_both_handlers(serve, tmp_path):

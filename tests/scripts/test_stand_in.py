@@ -41,7 +41,7 @@ def port(rows, context):
 def others(_, context):
     model = context.rest_uri.removesuffix(":predict")
     replies = [requests.get(model), requests.get(model + "/metadata"), requests.get(model + "x")]
-    replies.append(requests.post(context.rest_uri.replace("v1/models/double:predict", "invocations")))
+    replies.append(requests.post(model.replace("v1/models/double", "invocations")))
     return [[reply.status_code, list(reply.json())[0]] for reply in replies]
 
 def later(path, context):
