@@ -11,6 +11,7 @@ from sagemaker_tfs.scripts import wire
 from sagemaker_tfs.transport.messages import Message
 
 Send = Callable[[int, Message], None]
+_QUICK_SECONDS = 0.0002
 
 
 class Abandoned(BaseException):
@@ -25,12 +26,14 @@ class Exchange:
         tag: int,
         request: Message,
         send: Send,
+        send_soon: Send,
         new_mailbox: Callable[[], Any],
         lock: AbstractContextManager[Any],
     ) -> None:
         self.tag = tag
         self._request: Message | None = request
         self._send = send
+        self._send_soon = send_soon
         self._new_mailbox = new_mailbox
         self._lock = lock
         self._askers: deque[Any] = deque()
@@ -61,7 +64,13 @@ class Exchange:
     def ask(self, *message: Any) -> Message:
         mailbox = self._new_mailbox()
         with self._lock:
-            self.send(*message)
+            if self.is_abandoned:
+                raise Abandoned
+            # A question may wait for other handlers, since its answer would have to. Slow ones
+            # do not, so that the model runs while the next one computes.
+            since, self.progressed = self.progressed, monotonic()
+            is_quick = self.progressed - since < _QUICK_SECONDS
+            (self._send_soon if is_quick else self._send)(self.tag, message)
             self._askers.append(mailbox)
         answer: Message | None = mailbox.get()
         if answer is None:

@@ -62,7 +62,7 @@ class Link:
         self._loop = gevent.get_hub().loop
         self._readable = self._loop.io(self._socket.fileno(), _READABLE)
         self._writable = self._loop.io(self._socket.fileno(), _WRITABLE)
-        self._gathered: list[bytes] = []  # small messages, which go after `_unsent` in one write
+        self._gathered: list[bytes] = []  # these follow `_unsent`, in one write if small
         self._unsent: deque[bytes | memoryview] = deque()
         self._rest = b""  # the start of a small message
         self._large: bytearray | None = None  # None while one is being skipped
@@ -70,11 +70,9 @@ class Link:
         self._readable.start(self._read)
 
     def send_tagged(self, tag: int, message: Message) -> None:
-        """Send at once, as a script must: its next handler may hold the loop for minutes."""
-        is_idle = not self._unsent
-        self._unsent += framed(tag, message)
-        if is_idle:
-            self._write()
+        """Send at once, as a script must send a reply: its next handler may hold the loop for minutes."""
+        self._gathered += framed(tag, message)
+        self._flush()
 
     def send_soon(self, tag: int, message: Message) -> None:
         """Send at the end of the loop's turn, with whatever else is ready by then."""
@@ -84,8 +82,9 @@ class Link:
 
     def _flush(self) -> None:
         pieces, self._gathered = self._gathered, []
-        is_small = sum(map(len, pieces)) <= 4 * SMALL
-        self._unsent += [b"".join(pieces)] if is_small else pieces
+        if len(pieces) > 1 and sum(map(len, pieces)) <= 4 * SMALL:
+            pieces = [b"".join(pieces)]
+        self._unsent += pieces
         self._write()
 
     def _write(self) -> None:

@@ -73,6 +73,7 @@ class Worker:
     """What comes on one connection."""
 
     send: Send
+    send_soon: Send
 
     def __init__(self, server: Server) -> None:
         self._server = server
@@ -109,10 +110,12 @@ class GreenletServer(Server):
 
     def converse(self, connection: socket.socket) -> None:
         worker = Worker(self)
-        worker.send = Link(connection, worker).send_tagged
+        link = Link(connection, worker)
+        worker.send, worker.send_soon = link.send_tagged, link.send_soon
 
     def start(self, worker: Worker, tag: int, request: Message) -> None:
-        exchange = worker.exchanges[tag] = Exchange(tag, request, worker.send, Mailbox, _NO_LOCK)
+        exchange = Exchange(tag, request, worker.send, worker.send_soon, Mailbox, _NO_LOCK)
+        worker.exchanges[tag] = exchange
         self.running.add(exchange)
         if self._idle:
             self._idle.pop().put((worker, exchange))
@@ -161,7 +164,8 @@ class ThreadServer(Server):
         threading.Thread(target=self._read, args=(connection,), daemon=True).start()
 
     def start(self, worker: Worker, tag: int, request: Message) -> None:
-        exchange = Exchange(tag, request, worker.send, queue.SimpleQueue, threading.Lock())
+        lock = threading.Lock()
+        exchange = Exchange(tag, request, worker.send, worker.send_soon, queue.SimpleQueue, lock)
         worker.exchanges[tag] = exchange
         self.running.add(exchange)
         self._pool.submit(self._work, worker, exchange)
@@ -177,7 +181,7 @@ class ThreadServer(Server):
             with lock, contextlib.suppress(OSError):  # the reading side reports it
                 peer.send_tagged(tag, message)
 
-        worker.send = send
+        worker.send = worker.send_soon = send
         with contextlib.suppress(OSError):
             while True:
                 worker.on_message(*peer.receive_tagged())
