@@ -70,7 +70,7 @@ class Link:
         self._readable.start(self._read)
 
     def send_tagged(self, tag: int, message: Message) -> None:
-        """Send at once, as a script must send a reply: its next handler may hold the loop for minutes."""
+        """Send at once, as a reply must be: the next handler may hold the loop for minutes."""
         self._gathered += framed(tag, message)
         self._flush()
 
