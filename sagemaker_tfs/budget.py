@@ -38,6 +38,28 @@ class _Unmetered:
 UNMETERED: Meter = _Unmetered()
 
 
+class Scratch:
+    """A meter for the memory of one step, all of which is given back when the step ends."""
+
+    def __init__(self, meter: Meter) -> None:
+        self._meter, self._size = meter, 0
+
+    def charge(self, size: int, what: str) -> None:
+        self._meter.charge(size, what)
+        self._size += size
+
+    def refund(self, size: int) -> None:
+        self._meter.refund(size)
+        self._size -= size
+
+    def check(self) -> None:
+        self._meter.check()
+
+    def release(self) -> None:
+        if self._size:
+            self.refund(self._size)
+
+
 class Budget:
     """Each worker writes only its own cell, so there is no lock for a dying one to hold."""
 

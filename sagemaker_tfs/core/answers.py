@@ -8,6 +8,8 @@ from sagemaker_tfs.errors import InvalidInput, listed
 from sagemaker_tfs.formats.interface import Answer, Inputs
 from sagemaker_tfs.tensors import columns
 
+_RANKING_COPIES = 6
+
 
 def predict(
     inference: Inference, target: Target, inputs: Inputs, context: RequestContext
@@ -15,6 +17,7 @@ def predict(
     outputs, inputs = fitting.run(inference, target, inputs, context)
     if classes := target.options.classes:
         scores, spec = outputs[classes.output], target.signature.outputs[classes.output]
+        context.charge(_RANKING_COPIES * scores.nbytes, "ranking the classes")
         ranked = inference.compute(
             scores.nbytes, lambda: ranking.rank(scores, spec, classes), context
         )

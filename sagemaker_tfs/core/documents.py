@@ -1,6 +1,7 @@
 """Answer TF Serving's JSON, by TF Serving's own rules."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, Literal
 
 from sagemaker_tfs.core.backend import PredictCall, Target, explain
@@ -45,7 +46,7 @@ def answer(
         form: Literal["rows", "columns"] = "columns" if rows is None else "rows"
         return Answer(form, columns.assembled(outputs, target.signature.traits, rows))
     data = inference.compute(
-        context.body_bytes, lambda: examples.from_json(document, features), context
+        context.body_bytes, lambda: examples.from_json(document, features, context), context
     )
     if method == "multi-inference":
         return _multi_inference(inference, ref, examples.tasks_from_json(document), data, context)
@@ -57,31 +58,40 @@ def run_examples(
     ref: ModelRef,
     method: str,
     signature_name: str,
-    data: serving.Input,
+    data: examples.Examples,
     context: RequestContext,
 ) -> Answer:
     spec = ref.to_spec(signature_name)
     context.lap(DECODE)
     result: serving.ClassificationResult | serving.RegressionResult
     if method == "classify":
-        classify = serving.ClassificationRequest(model_spec=spec, input=data)
+        classify = serving.ClassificationRequest(model_spec=spec)
+        examples.move_into(classify.input, data)
         result = inference.backend.classify(classify, context).result
+        del classify
     else:
-        regress = serving.RegressionRequest(model_spec=spec, input=data)
+        regress = serving.RegressionRequest(model_spec=spec)
+        examples.move_into(regress.input, data)
         result = inference.backend.regress(regress, context).result
-    return inference.compute(context.body_bytes, lambda: examples.to_answer(result), context)
+        del regress
+    return inference.compute(
+        context.body_bytes, lambda: examples.to_answer(result, context), context
+    )
 
 
 def to_json(inference: Inference, result: Answer | bytes, context: RequestContext) -> bytes:
     if isinstance(result, bytes):
         return result
-    return inference.encode(result.arrays, lambda: json_writer.document(result), context)
+    answer = Answer(result.form, result.arrays, context)
+    return inference.encode(answer.arrays, lambda: json_writer.document(answer), context)
 
 
 def relay_for(inference: Inference, method: str, request: JsonRequest) -> Relay | None:
     relay, text = inference.relay, request.text
     if relay is None or not 0 < len(text) <= relay.max_bytes or method not in relay.methods:
         return None
+    if method != "predict" and "context" in request.document:
+        return None  # the engine copies it for each example, and only decoding can count that
     return None if text.startswith(b"\xef") else relay  # TF Serving refuses a BOM
 
 
@@ -109,17 +119,19 @@ def _multi_inference(
     inference: Inference,
     ref: ModelRef,
     tasks: list[serving.InferenceTask],
-    data: serving.Input,
+    data: examples.Examples,
     context: RequestContext,
 ) -> bytes:
     for task in tasks:
         task.model_spec.MergeFrom(ref.to_spec())
     context.lap(DECODE)
-    request = serving.MultiInferenceRequest(tasks=tasks, input=data)
+    request = serving.MultiInferenceRequest(tasks=tasks)
+    examples.move_into(request.input, data)
     results = inference.backend.multi_inference(request, context).results
 
-    def write() -> bytes:
-        found: list[Any] = [getattr(r, r.WhichOneof("result") or "") for r in results]
-        return b",".join(json_writer.content(examples.to_answer(result)) for result in found)
+    def written(result: Any) -> bytes:
+        read = partial(examples.to_answer, getattr(result, result.WhichOneof("result")), context)
+        answer = inference.compute(context.body_bytes, read, context)
+        return inference.encode(answer.arrays, partial(json_writer.content, answer), context)
 
-    return b'{"results":[%b]}' % inference.compute(context.body_bytes, write, context)
+    return b'{"results":[%b]}' % b",".join(map(written, results))

@@ -135,7 +135,9 @@ def _compared(runner: Runner, inputs: Inputs, outputs: Columns, plan: Plan) -> _
     if not plan.is_one_call and count != plan.rows:
         return (runner.run(plan), FITTED) if needs_rows else None
     try:
-        groups = [] if plan.is_one_call else plan.groups(plan.rows)[:_GROUPS_COMPARED]
+        groups = (
+            [] if plan.is_one_call else plan.groups(plan.rows, runner.context, _GROUPS_COMPARED)
+        )
         fitted = runner.in_groups(plan, groups) if groups else runner.run(plan)
     except ServingError as error:
         if _may_be_shape(error):

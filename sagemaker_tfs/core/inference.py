@@ -8,7 +8,7 @@ from sagemaker_tfs.core.backend import Backend, ModelVersion, PredictCall, Predi
 from sagemaker_tfs.core.context import DECODE, RequestContext
 from sagemaker_tfs.formats.json.tensors import Rules
 from sagemaker_tfs.models.names import ModelRef
-from sagemaker_tfs.tensors import signatures
+from sagemaker_tfs.tensors import footprint, signatures
 from sagemaker_tfs.tensors.columns import Columns
 from sagemaker_tfs.tensors.signatures import Signature
 
@@ -65,5 +65,19 @@ class Inference:
         call.inputs.clear()  # encoding the reply may need the memory
         return prediction
 
-    def encode(self, arrays: Columns, work: Callable[[], _T], context: RequestContext) -> _T:
-        return self.compute(sum(array.nbytes for array in arrays.values()), work, context)
+    def encode(
+        self,
+        arrays: Columns,
+        work: Callable[[], _T],
+        context: RequestContext,
+        peak_of: footprint.OfReply = footprint.as_text,
+        least_cost: int = 0,
+    ) -> _T:
+        """Charge for writing a reply. Whoever sends it counts the reply itself."""
+        peak = peak_of(arrays)
+        if peak <= _QUICK_BYTES and not least_cost:
+            return work()
+        context.charge(peak, "writing the reply")
+        written = self.compute(max(peak // 8, least_cost), work, context)
+        context.refund(peak)
+        return written

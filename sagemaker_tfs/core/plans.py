@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from sagemaker_tfs.budget import Meter
 from sagemaker_tfs.errors import InvalidInput, TooLarge
 from sagemaker_tfs.formats.interface import Inputs
 from sagemaker_tfs.tensors.columns import Ragged
@@ -15,6 +16,7 @@ from sagemaker_tfs.tensors.dtypes import Array, Arrays
 from sagemaker_tfs.tensors.signatures import Signature, TensorSpec
 
 Values = Mapping[str, Array | Ragged]
+_BYTES_PER_ROW = 64  # of the ids and orders that group rows
 
 
 @dataclass(frozen=True)
@@ -35,8 +37,9 @@ class Plan:
         """Whether the signature takes one row at a time, so that its outputs may have no rows."""
         return self.batch_size == 1 or not self.batched
 
-    def groups(self, most: int) -> list[Array]:
-        """Return the rows of each call."""
+    def groups(self, most: int, meter: Meter, first: int | None = None) -> list[Array]:
+        """Return the rows of each call, or of the `first` few."""
+        meter.charge(self.rows * _BYTES_PER_ROW, f"grouping {self.rows} rows")
         ids = np.zeros(self.rows, np.int64) if self.batched else np.arange(self.rows)
         for name in self.by_row | self.uneven if self.batched else ():
             value = self.values[name]
@@ -57,8 +60,8 @@ class Plan:
                 f"these {self.rows} rows need {count} calls of the model, since {self.reason()}; "
                 f"the limit is {most} (SAGEMAKER_TFS_MAX_GROUPS)"
             )
-        cuts = count if self.batch_size else np.cumsum(sizes)[:-1]
-        return np.split(np.argsort(ids, kind="stable"), cuts)
+        ends = (np.arange(count) + 1) * self.batch_size if self.batch_size else np.cumsum(sizes)
+        return np.split(np.argsort(ids, kind="stable"), ends[:first])[:-1]
 
     def reason(self) -> str:
         if self.by_row:

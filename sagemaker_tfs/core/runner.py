@@ -51,7 +51,9 @@ class Runner:
 
     def groups(self, plan: Plan) -> list[Array]:
         most = self.inference.rules.limits.groups
-        groups = self.inference.compute(plan.rows * 8, lambda: plan.groups(most), self.context)
+        groups = self.inference.compute(
+            plan.rows * 8, lambda: plan.groups(most, self.context), self.context
+        )
         if len(groups) > 1 and self.has_state:
             raise InvalidInput(
                 f"these {plan.rows} rows need {len(groups)} calls of the model, since "

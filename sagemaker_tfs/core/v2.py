@@ -7,6 +7,7 @@ from sagemaker_tfs.formats.v2 import body as v2_body
 from sagemaker_tfs.formats.v2 import tensors as v2_tensors
 from sagemaker_tfs.formats.v2.tensors import InferRequest
 from sagemaker_tfs.models.names import ModelRef
+from sagemaker_tfs.tensors import footprint
 
 
 def infer(
@@ -18,7 +19,7 @@ def infer(
     inputs = inference.decode(
         target,
         lambda signature: v2_tensors.decode(
-            request, signature, inference.rules.limits, target.options
+            request, signature, inference.rules.limits, target.options, context
         ),
         request.cost(context.body_bytes),
         context,
@@ -37,4 +38,5 @@ def answer(
         parts = v2_body.encode(request, ref.name, prediction.version, prediction.outputs)
         return b"".join(parts), len(parts[0]) if len(parts) > 1 else None
 
-    return inference.encode(prediction.outputs, encode, context)
+    peak_of = footprint.as_binary if request.wants_only_binary() else footprint.as_text
+    return inference.encode(prediction.outputs, encode, context, peak_of)

@@ -102,7 +102,7 @@ def _serialized(data: serving.Input) -> Array:
     examples = data.example_list.examples or with_context.examples
     if not examples:
         raise InvalidInput("Input is empty: expected at least one example")
-    return dtypes.strings([context + example.SerializeToString() for example in examples])
+    return dtypes.strings([context + example for example in examples])
 
 
 def _fill_classes(result: serving.ClassificationResult, outputs: Arrays, count: int) -> None:

@@ -1,12 +1,13 @@
 """tf.Example requests (classify, regress, multi-inference) and their results."""
 
-from collections.abc import Iterable, Mapping
-from itertools import chain
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
 from google.protobuf.message import DecodeError
 
+from sagemaker_tfs.budget import UNMETERED, Meter
 from sagemaker_tfs.errors import InvalidInput, listed, quoted
 from sagemaker_tfs.formats import blobs
 from sagemaker_tfs.formats.features import as_type
@@ -16,13 +17,20 @@ from sagemaker_tfs.formats.json.tensors import is_b64, to_bytes
 from sagemaker_tfs.formats.json.tfs import Document, signature_name
 from sagemaker_tfs.protos import serving
 from sagemaker_tfs.protos import tensorflow as tf
-from sagemaker_tfs.tensors import dtypes
+from sagemaker_tfs.tensors import footprint
 from sagemaker_tfs.tensors.signatures import METHOD_PREFIX, Signature
 from sagemaker_tfs.tensors.traits import Feature
 
 MEDIA_TYPE = "application/x-tfexample"
 _LIST_OF = {bool: "int64_list", int: "int64_list", float: "float_list", str: "bytes_list"}
 _OTHER_NUMBER: dict[str, type] = {"float32": int, "int64": float}
+_EXAMPLES_AT_ONCE = 1024
+_LONG_RECORD = 64 * 1024
+_PARSED = 16  # times its size on the wire, for a list of small integers
+_COPIES = 4  # of an example: as bytes, in the request's message, and twice while that is written
+_CONTEXT_COPIES = 2  # that an engine makes for each example: joined to it, and then in a tensor
+
+Examples = list[bytes]  # serialized Inputs, which make one when they are merged
 
 
 def serialized(body: Body) -> list[bytes]:
@@ -33,22 +41,21 @@ def decode(body: Body, signature: Signature) -> Inputs:
     return blobs.as_strings(serialized(body), signature, MEDIA_TYPE)
 
 
-def from_json(document: Document, known: Mapping[str, Feature] | None = None) -> serving.Input:
+def from_json(
+    document: Document, known: Mapping[str, Feature] | None = None, meter: Meter = UNMETERED
+) -> Examples:
     """A feature that is `known` gets the type that the model reads, however it is spelled."""
     examples = document.get("examples")
     if not isinstance(examples, LISTS) or not examples:
         raise InvalidInput(
             f"expected 'examples' as a non-empty list of objects; got the keys {listed(document)}"
         )
-    result = serving.Input()
-    if "context" in document:
-        _fill(result.example_list_with_context.context, document["context"], "'context'", known)
-        target = result.example_list_with_context.examples
-    else:
-        target = result.example_list.examples
-    for index, example in enumerate(chain.from_iterable(batches(examples))):
-        _fill(target.add(), example, f"example {index}", known)
-    return result
+    shared = to_example(document["context"], "'context'", known) if "context" in document else None
+    records = (
+        to_example(example, f"example {index}", known).SerializeToString()
+        for index, example in enumerate(chain.from_iterable(batches(examples)))
+    )
+    return _gathered(records, shared, meter)
 
 
 def is_misspelled(document: Document, known: Mapping[str, Feature]) -> bool:
@@ -64,16 +71,63 @@ def is_misspelled(document: Document, known: Mapping[str, Feature]) -> bool:
     return False
 
 
-def from_serialized(records: Iterable[bytes]) -> serving.Input:
-    result = serving.Input()
+def from_serialized(records: Iterable[bytes], meter: Meter = UNMETERED) -> Examples:
+    return _gathered(_checked(records, meter), None, meter)
+
+
+def check_input(data: serving.Input, meter: Meter) -> None:
+    """Check and charge for examples that came over gRPC."""
+    with_context = data.example_list_with_context
+    records = data.example_list.examples or with_context.examples
+    _charge_context(with_context.context, len(records), meter)
+    for _ in _checked(records, meter):
+        pass
+
+
+def _checked(records: Iterable[bytes], meter: Meter) -> Iterator[bytes]:
     for index, record in enumerate(records):
+        if not index % _EXAMPLES_AT_ONCE:
+            meter.check()
+        scratch = len(record) * _PARSED if len(record) > _LONG_RECORD else 0
+        if scratch:
+            meter.charge(scratch, f"record {index}, parsed")
         try:
-            result.example_list.examples.add().ParseFromString(record)
+            tf.Example.FromString(record)
         except DecodeError:
             raise InvalidInput(
                 f"record {index}: expected a serialized tf.Example, got {quoted(record)}"
             ) from None
-    return result
+        if scratch:
+            meter.refund(scratch)
+        yield record
+
+
+def _gathered(records: Iterator[bytes], shared: tf.Example | None, meter: Meter) -> Examples:
+    kind = "example_list" if shared is None else "example_list_with_context"
+    runs, count = [], 0
+    while run := list(islice(records, _EXAMPLES_AT_ONCE)):
+        meter.check()
+        meter.charge(_COPIES * sum(map(len, run)) + footprint.OBJECT * len(run), "the examples")
+        getattr(data := serving.Input(), kind).examples.extend(run)
+        runs.append(data.SerializeToString())
+        count += len(run)
+    if shared is not None:
+        _charge_context(shared, count, meter)
+        data = serving.Input(example_list_with_context={"context": shared})
+        runs.append(data.SerializeToString())
+    return runs
+
+
+def _charge_context(shared: tf.Example, count: int, meter: Meter) -> None:
+    size = _CONTEXT_COPIES * shared.ByteSize() * count
+    meter.charge(size, f"a copy of 'context' for each of the {count} examples")
+
+
+def move_into(data: serving.Input, examples: Examples) -> None:
+    """This empties `examples`, so that they are not held twice."""
+    for run in examples:
+        data.MergeFromString(run)
+    examples.clear()
 
 
 def tasks_from_json(document: Document) -> list[serving.InferenceTask]:
@@ -97,28 +151,25 @@ def tasks_from_json(document: Document) -> list[serving.InferenceTask]:
     return result
 
 
-def to_answer(result: serving.ClassificationResult | serving.RegressionResult) -> Answer:
+def to_answer(
+    result: serving.ClassificationResult | serving.RegressionResult, meter: Meter = UNMETERED
+) -> Answer:
     if isinstance(result, serving.RegressionResult):
-        values = np.array([regression.value for regression in result.regressions], np.float32)
+        values = np.fromiter((regression.value for regression in result.regressions), np.float32)
         return Answer("regress", {"outputs": values})
-    classes = [entry for row in result.classifications for entry in row.classes]
-    rows = len(result.classifications)
-    shape = (rows, len(classes) // max(rows, 1))
-    return Answer(
-        "classify",
-        {
-            "classes": dtypes.strings([entry.label.encode() for entry in classes]).reshape(shape),
-            "scores": np.array([entry.score for entry in classes], np.float32).reshape(shape),
-        },
-    )
+    rows = result.classifications
+    shape = (len(rows), len(rows[0].classes) if rows else 0)
+    meter.charge(footprint.of_objects(shape), "the classes")
+    labels = np.fromiter((entry.label.encode() for row in rows for entry in row.classes), object)
+    scores = np.fromiter((entry.score for row in rows for entry in row.classes), np.float32)
+    return Answer("classify", {"classes": labels.reshape(shape), "scores": scores.reshape(shape)})
 
 
-def _fill(
-    example: tf.Example, features: Any, where: str, known: Mapping[str, Feature] | None
-) -> None:
+def to_example(features: Any, where: str, known: Mapping[str, Feature] | None = None) -> tf.Example:
     """The spelling picks each feature's type, as in TF Serving: 1 is int64, 1.0 is float."""
     if not isinstance(features, dict):
         raise InvalidInput(f"{where}: expected an object, got {kind_of(features)}")
+    example = tf.Example()
     example.features.SetInParent()
     for key, value in features.items():
         name = f"{where}, feature {quoted(key)}"
@@ -143,3 +194,4 @@ def _fill(
             if not -(2**63) <= min(values) <= max(values) < 2**63:
                 raise InvalidInput(f"{name}: {quoted(max(values, key=abs))} is beyond int64")
         getattr(feature, kind).value.extend(values)
+    return example

@@ -4,12 +4,13 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from sagemaker_tfs.budget import UNMETERED, Meter
 from sagemaker_tfs.errors import InvalidInput, listed, quoted
 from sagemaker_tfs.formats.json.document import kind_of
 from sagemaker_tfs.formats.json.tensors import is_b64, to_bytes
 from sagemaker_tfs.formats.options import TableOptions
 from sagemaker_tfs.protos import tensorflow as tf
-from sagemaker_tfs.tensors import dtypes
+from sagemaker_tfs.tensors import dtypes, footprint
 from sagemaker_tfs.tensors.dtypes import Arrays
 from sagemaker_tfs.tensors.signatures import Signature
 from sagemaker_tfs.tensors.traits import Feature
@@ -22,6 +23,7 @@ def as_examples(
     signature: Signature,
     options: TableOptions,
     place: Callable[[int], str],
+    meter: Meter = UNMETERED,
 ) -> Arrays:
     """Take a list for each feature, with None where a row lacks it. `place` names a row."""
     counts = set(map(len, columns.values()))
@@ -43,6 +45,8 @@ def as_examples(
             except InvalidInput as error:
                 raise InvalidInput(f"{place(row)}, feature {name!r}: {error}") from None
         records.append(example.SerializeToString())
+        meter.charge(len(records[-1]) + footprint.OBJECT, "the rows as tf.Examples")
+        meter.check()
     spec = signature.only_input("a tf.Example")
     array = dtypes.strings(records)
     return {spec.name: array[:, None] if len(spec.shape or ()) == 2 else array}

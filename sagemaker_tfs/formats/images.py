@@ -4,8 +4,9 @@ import io
 import struct
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageOps, PngImagePlugin, UnidentifiedImageError
 
+from sagemaker_tfs.budget import UNMETERED, Meter, Scratch
 from sagemaker_tfs.errors import InvalidInput, TooLarge, quoted
 from sagemaker_tfs.formats import blobs
 from sagemaker_tfs.formats.interface import Body, Inputs
@@ -21,6 +22,9 @@ IMAGE_SCALES = ("none", "unit", "symmetric")
 MODES = {1: "L", 3: "RGB", 4: "RGBA"}  # by the number of channels
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP")
 _UNREADABLE = (OSError, ValueError, SyntaxError, EOFError, TypeError, struct.error)
+# For each pixel. Pillow holds one in four bytes, and converts by copying.
+_USUAL_DECODING_BYTES, _DECODING_BYTES = 10, {"WEBP": 20}
+_LINE_BYTES = 64  # for each row or column: pointers to it, and the weights that resize it
 
 
 def decode(body: Body, signature: Signature) -> Inputs:
@@ -28,7 +32,7 @@ def decode(body: Body, signature: Signature) -> Inputs:
     if spec.dtype.kind == "string":
         inputs = blobs.as_strings([body.data], signature, "an image")
     else:
-        pixels = to_pixels([body.data], spec, body.image_scale, body.limits, options)
+        pixels = to_pixels([body.data], spec, body.image_scale, body.limits, options, body.meter)
         geometry = options.geometry or usual_geometry(spec)
         inputs = Inputs(
             {spec.name: pixels}, is_one_record=bool(geometry and geometry.axes == "HWC")
@@ -43,7 +47,12 @@ def takes_pixels(spec: TensorSpec, options: ImageOptions) -> bool:
 
 
 def to_pixels(
-    files: list[bytes], spec: TensorSpec, scale: str | None, limits: Limits, options: ImageOptions
+    files: list[bytes],
+    spec: TensorSpec,
+    scale: str | None,
+    limits: Limits,
+    options: ImageOptions,
+    meter: Meter = UNMETERED,
 ) -> Array:
     """`scale` is the request's choice, if it made one."""
     geometry = options.geometry or usual_geometry(spec)
@@ -54,10 +63,12 @@ def to_pixels(
         )
     if not files or (len(files) > 1 and "N" not in geometry.axes):
         raise InvalidInput(f"input {spec} expects one image, got {len(files)}")
+    is_scaled = (scale or options.scale) != "none" or options.mean or options.std
+    copies = 2 + 3 * 4 * bool(is_scaled)  # in bytes: each image, their stack, and floats
     pixels: list[Array] = []
     for data in files:
-        image = _open(data, MODES[geometry.channels], limits)
-        pixels.append(np.atleast_3d(np.asarray(_fitted(image, geometry, options, limits))))
+        meter.check()
+        pixels.append(_pixels(data, geometry, options, limits, meter))
         if pixels[-1].shape != pixels[0].shape:
             raise InvalidInput(
                 f"expected every image to have the first one's shape {list(pixels[0].shape)}, "
@@ -65,6 +76,7 @@ def to_pixels(
             )
         shape = (len(files), *pixels[0].shape)
         dtypes.element_count(f"input {spec.name!r}", shape, limits.tensor_elements)
+        meter.charge(pixels[-1].size * copies, f"input {spec.name!r}")
     batch = np.stack(pixels)
     if options.is_bgr:
         batch = batch[..., ::-1]
@@ -73,7 +85,7 @@ def to_pixels(
         batch = batch.transpose(0, 3, 1, 2)
     elif geometry.axes != "NHWC":
         batch = batch[..., 0] if geometry.axes == "NHW" else batch[0]
-    return cast(batch, spec)
+    return cast(batch, spec, meter)
 
 
 def usual_geometry(spec: TensorSpec) -> Geometry | None:
@@ -94,7 +106,21 @@ def usual_geometry(spec: TensorSpec) -> Geometry | None:
     return None
 
 
-def _open(data: bytes, mode: str, limits: Limits) -> Image.Image:
+def _pixels(
+    data: bytes, geometry: Geometry, options: ImageOptions, limits: Limits, meter: Meter
+) -> Array:
+    scratch = Scratch(meter)
+    image = _open(data, MODES[geometry.channels], limits, scratch)
+    pixels = np.atleast_3d(np.asarray(_fitted(image, geometry, options, limits, scratch)))
+    scratch.release()
+    return pixels
+
+
+def _open(data: bytes, mode: str, limits: Limits, meter: Meter) -> Image.Image:
+    if data.startswith(b"\x89PNG"):
+        notes = data.count(b"zTXt") + data.count(b"iTXt")
+        size = min(notes * PngImagePlugin.MAX_TEXT_CHUNK, PngImagePlugin.MAX_TEXT_MEMORY)
+        meter.charge(size, "the image's compressed text")
     try:
         image: Image.Image = Image.open(io.BytesIO(data), formats=_FORMATS)
         if image.width * image.height > limits.image_pixels:
@@ -102,6 +128,9 @@ def _open(data: bytes, mode: str, limits: Limits) -> Image.Image:
                 f"the image is {image.width} x {image.height}, over the limit of "
                 f"{limits.image_pixels} pixels (SAGEMAKER_TFS_MAX_IMAGE_PIXELS)"
             )
+        each = _DECODING_BYTES.get(image.format or "", _USUAL_DECODING_BYTES)
+        size = image.width * image.height * each + max(image.size) * _LINE_BYTES
+        meter.charge(size, f"an image of {image.width} x {image.height}")
         ImageOps.exif_transpose(image, in_place=True)
         if image.mode.startswith("I"):  # Pillow's conversion clips 16-bit grey instead of scaling
             image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
@@ -115,13 +144,13 @@ def _open(data: bytes, mode: str, limits: Limits) -> Image.Image:
 
 
 def _fitted(
-    image: Image.Image, geometry: Geometry, options: ImageOptions, limits: Limits
+    image: Image.Image, geometry: Geometry, options: ImageOptions, limits: Limits, meter: Meter
 ) -> Image.Image:
     resample = Image.Resampling[options.resample.upper()]
     width = geometry.width if geometry.width > 0 else image.width
     height = geometry.height if geometry.height > 0 else image.height
     if options.resize is None:
-        return image.resize((width, height), resample)
+        return _resized(image, width, height, resample, meter)
     high, wide = options.resize
     if options.keeps_proportions:  # rounded down, as Hugging Face and torchvision do
         high, wide = (
@@ -134,7 +163,18 @@ def _fitted(
             f"crop, over the limit of {limits.image_pixels} pixels (SAGEMAKER_TFS_MAX_IMAGE_PIXELS)"
         )
     left, top = (wide - width) // 2, (high - height) // 2
-    return image.resize((wide, high), resample).crop((left, top, left + width, top + height))
+    return _resized(image, wide, high, resample, meter).crop(
+        (left, top, left + width, top + height)
+    )
+
+
+def _resized(
+    image: Image.Image, width: int, height: int, resample: Image.Resampling, meter: Meter
+) -> Image.Image:
+    # The width changes first, so a tall, thin image grows a great deal on the way.
+    between = width * image.height if width != image.width else 0
+    meter.charge(4 * (between + 2 * width * height), f"resizing the image to {width} x {height}")
+    return image.resize((width, height), resample)
 
 
 def _scaled(batch: Array, spec: TensorSpec, scale: str, options: ImageOptions) -> Array:

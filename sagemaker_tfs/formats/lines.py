@@ -6,6 +6,8 @@ from itertools import chain
 
 from sagemaker_tfs.formats.interface import Joining, Lines
 
+_BYTES_PER_LINE = 256  # as objects: the request's line, its number, and the reply's line
+
 
 def write(
     parts: Iterable[list[bytes]], header: Callable[[], bytes], joining: Joining | None
@@ -15,6 +17,11 @@ def write(
         records = list(chain.from_iterable(parts))
         parts = [_line_for_line(records, header(), joining.request, joining.lines)]
     return b"".join(b"\n".join([*lines, b""]) for lines in parts)
+
+
+def peak_of_joining(request: bytes) -> int:
+    lines = request.count(b"\n") + request.count(b"\r") - request.count(b"\r\n")
+    return len(request) + lines * _BYTES_PER_LINE
 
 
 def _line_for_line(

@@ -8,11 +8,12 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from sagemaker_tfs.budget import Meter
 from sagemaker_tfs.errors import InvalidInput, listed, quoted
 from sagemaker_tfs.formats import features
 from sagemaker_tfs.formats.interface import Body, Inputs
 from sagemaker_tfs.formats.options import TableOptions
-from sagemaker_tfs.tensors import dtypes
+from sagemaker_tfs.tensors import dtypes, footprint
 from sagemaker_tfs.tensors.casting import cast
 from sagemaker_tfs.tensors.columns import Kept, Ragged
 from sagemaker_tfs.tensors.dtypes import Array, Arrays
@@ -48,7 +49,10 @@ class Table(Protocol):
 class _ArrayTable:
     """NumPy arrays by name."""
 
-    def __init__(self, arrays: Collection[tuple[str, Array]], is_ordered: bool) -> None:
+    def __init__(
+        self, arrays: Collection[tuple[str, Array]], is_ordered: bool, meter: Meter
+    ) -> None:
+        self._meter = meter
         self.names = [name for name, _ in arrays]
         self._arrays = [array for _, array in arrays]
         self.is_ordered = is_ordered
@@ -57,10 +61,13 @@ class _ArrayTable:
         return self._arrays[index].ndim != 1
 
     def array(self, index: int, spec: TensorSpec) -> Array:
-        return cast(self._arrays[index], spec)
+        return cast(self._arrays[index], spec, self._meter)
 
     def cells(self, index: int) -> Kept:
-        return Kept.of(np.atleast_1d(self._arrays[index]).tolist())
+        array = np.atleast_1d(self._arrays[index])
+        size = footprint.of_objects(array.shape) + array.nbytes
+        self._meter.charge(size, f"the cells of {quoted(self.names[index])}")
+        return Kept.of(array.tolist())
 
 
 def decode(table: Table, signature: Signature, body: Body, rows: Sequence[int] = ()) -> Inputs:
@@ -72,7 +79,11 @@ def decode(table: Table, signature: Signature, body: Body, rows: Sequence[int] =
     if view.traits.features and view is not signature:
         columns = {name: _feature_cells(table, indexes) for name, indexes in found.items()}
         records = features.as_examples(
-            columns, signature, options, lambda row: f"instance {rows[row] if rows else row}"
+            columns,
+            signature,
+            options,
+            lambda row: f"instance {rows[row] if rows else row}",
+            body.meter,
         )
         return Inputs(records, kept=kept)
     arrays = {}
@@ -84,7 +95,9 @@ def decode(table: Table, signature: Signature, body: Body, rows: Sequence[int] =
 
 
 def from_arrays(arrays: Arrays, signature: Signature, body: Body) -> Inputs:
-    return from_tensors(_ArrayTable(arrays.items(), is_ordered=False), signature, body)
+    return from_tensors(
+        _ArrayTable(arrays.items(), is_ordered=False, meter=body.meter), signature, body
+    )
 
 
 def from_frame(columns: Sequence[tuple[str, Array]], signature: Signature, body: Body) -> Inputs:
@@ -92,9 +105,13 @@ def from_frame(columns: Sequence[tuple[str, Array]], signature: Signature, body:
     view, options = signature.as_named(dict(columns)), body.options.table
     has_names = len(view.inputs) > 1 or signature.traits.features or options.columns or options.keep
     if has_names or len({array.dtype == object for _, array in columns}) != 1:
-        return from_tensors(_ArrayTable(columns, is_ordered=True), signature, body)
+        return from_tensors(
+            _ArrayTable(columns, is_ordered=True, meter=body.meter), signature, body
+        )
     spec = view.only_input("a data frame")
-    return Inputs({spec.name: cast(np.stack([array for _, array in columns], axis=1), spec)})
+    return Inputs(
+        {spec.name: cast(np.stack([array for _, array in columns], axis=1), spec, body.meter)}
+    )
 
 
 def from_tensors(table: Table, signature: Signature, body: Body) -> Inputs:
@@ -270,6 +287,7 @@ def _stacked(parts: list[Array | Ragged], spec: TensorSpec, body: Body) -> Array
         )
     shape = len(vectors[0]), len(vectors)
     dtypes.element_count(f"input {spec.name!r}", shape, body.limits.tensor_elements)
+    body.meter.charge(sum(vector.nbytes for vector in vectors), f"input {spec.name!r}")
     return shaped(np.stack(vectors, axis=1), spec, by_name=True)
 
 

@@ -1,6 +1,6 @@
 """Every format of /invocations, one row each. Routes, messages and commands all read this."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
@@ -16,6 +16,7 @@ from sagemaker_tfs.formats.json import writer as json_writer
 from sagemaker_tfs.formats.json.tfs import JsonRequest
 from sagemaker_tfs.formats.v2 import body as v2_body
 from sagemaker_tfs.formats.v2.tensors import InferRequest
+from sagemaker_tfs.tensors import footprint
 from sagemaker_tfs.tensors.signatures import Signature
 
 
@@ -35,9 +36,12 @@ class Format:
     decode: Callable[[Body, Signature], Inputs] | None = None
     # Instead of `decode`, for a body that can name its own signature and so is read first.
     parse: Callable[[Body], JsonRequest | InferRequest] | None = None
-    examples: Callable[[Body], list[bytes]] | None = None  # serialized, for classify and regress
+    examples: Callable[[Body], Iterable[bytes]] | None = (
+        None  # serialized, for classify and regress
+    )
     encode: Callable[[Answer, Joining | None], bytes] | None = None
     cost: Callable[[Body], int] = _by_size  # of reading it, in bytes of JSON; much goes to a thread
+    peak_of_reply: footprint.OfReply = footprint.as_text
     has_lines: bool = False  # one record on each
     loads_to_write: bool = False  # a library, on first use, so even a small reply needs a thread
 
@@ -78,10 +82,20 @@ FORMATS = (
         has_lines=True,
     ),
     Format(
-        npy.NPY, suffixes=(".npy",), decode=npy.decode_npy, encode=npy.encode_one, cost=npy.cost
+        npy.NPY,
+        suffixes=(".npy",),
+        decode=npy.decode_npy,
+        encode=npy.encode_one,
+        cost=npy.cost,
+        peak_of_reply=footprint.as_fixed_width,
     ),
     Format(
-        npy.NPZ, suffixes=(".npz",), decode=npy.decode_npz, encode=npy.encode_all, cost=_unbounded
+        npy.NPZ,
+        suffixes=(".npz",),
+        decode=npy.decode_npz,
+        encode=npy.encode_all,
+        cost=_unbounded,
+        peak_of_reply=footprint.as_fixed_width,
     ),
     Format(
         arrow.PARQUET,
@@ -89,6 +103,7 @@ FORMATS = (
         suffixes=(".parquet", ".pq"),
         decode=arrow.decode_parquet,
         encode=partial(arrow.encode, arrow.PARQUET),
+        peak_of_reply=footprint.as_arrow,
         cost=_unbounded,
         loads_to_write=True,
     ),
@@ -98,6 +113,7 @@ FORMATS = (
         suffixes=(".arrows",),
         decode=arrow.decode_ipc,
         encode=partial(arrow.encode, arrow.STREAM),
+        peak_of_reply=footprint.as_arrow,
         cost=_unbounded,
         loads_to_write=True,
     ),
@@ -107,6 +123,7 @@ FORMATS = (
         suffixes=(".arrow", ".feather"),
         decode=arrow.decode_ipc,
         encode=partial(arrow.encode, arrow.FILE),
+        peak_of_reply=footprint.as_arrow,
         cost=_unbounded,
         loads_to_write=True,
     ),

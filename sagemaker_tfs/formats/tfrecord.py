@@ -2,25 +2,37 @@
 
 import struct
 from collections.abc import Iterator
+from itertools import islice
 
 import google_crc32c
 
 from sagemaker_tfs.errors import InvalidInput
 from sagemaker_tfs.formats import blobs
 from sagemaker_tfs.formats.interface import Body, Inputs
+from sagemaker_tfs.tensors import footprint
 from sagemaker_tfs.tensors.signatures import Signature
 
 MEDIA_TYPE = "application/x-tfrecord"
 _HEAD = struct.Struct("<QI")
 _CHECKSUM = struct.Struct("<I")
+_RECORDS_AT_ONCE = 4096
 
 
-def serialized(body: Body) -> list[bytes]:
-    return list(records(body.data))
+def serialized(body: Body) -> Iterator[bytes]:
+    for count, record in enumerate(records(body.data)):
+        if not count % _RECORDS_AT_ONCE:
+            body.meter.check()
+        yield record
 
 
 def decode(body: Body, signature: Signature) -> Inputs:
-    return blobs.as_strings(serialized(body), signature, MEDIA_TYPE)
+    body.meter.charge(len(body.data), "the records")
+    found: list[bytes] = []
+    unread = serialized(body)
+    while run := list(islice(unread, _RECORDS_AT_ONCE)):
+        body.meter.charge(len(run) * footprint.OBJECT, "the records")
+        found += run
+    return blobs.as_strings(found, signature, MEDIA_TYPE)
 
 
 def records(body: bytes) -> Iterator[bytes]:

@@ -96,8 +96,9 @@ def _features(signature: Signature) -> dict[str, list[Any]]:
 
 
 def _example(signature: Signature) -> bytes:
-    example = examples.from_json({"examples": [_features(signature)]}).example_list.examples[0]
-    return example.SerializeToString(deterministic=True)
+    return examples.to_example(_features(signature), "the sample").SerializeToString(
+        deterministic=True
+    )
 
 
 def _shape(spec: TensorSpec) -> list[int]:

@@ -103,16 +103,16 @@ class PredictResponse(_message.Message):
 class ExampleList(_message.Message):
     __slots__ = ("examples",)
     EXAMPLES_FIELD_NUMBER: _ClassVar[int]
-    examples: _containers.RepeatedCompositeFieldContainer[_tensorflow_pb2.Example]
-    def __init__(self, examples: _Optional[_Iterable[_Union[_tensorflow_pb2.Example, _Mapping]]] = ...) -> None: ...
+    examples: _containers.RepeatedScalarFieldContainer[bytes]
+    def __init__(self, examples: _Optional[_Iterable[bytes]] = ...) -> None: ...
 
 class ExampleListWithContext(_message.Message):
     __slots__ = ("examples", "context")
     EXAMPLES_FIELD_NUMBER: _ClassVar[int]
     CONTEXT_FIELD_NUMBER: _ClassVar[int]
-    examples: _containers.RepeatedCompositeFieldContainer[_tensorflow_pb2.Example]
+    examples: _containers.RepeatedScalarFieldContainer[bytes]
     context: _tensorflow_pb2.Example
-    def __init__(self, examples: _Optional[_Iterable[_Union[_tensorflow_pb2.Example, _Mapping]]] = ..., context: _Optional[_Union[_tensorflow_pb2.Example, _Mapping]] = ...) -> None: ...
+    def __init__(self, examples: _Optional[_Iterable[bytes]] = ..., context: _Optional[_Union[_tensorflow_pb2.Example, _Mapping]] = ...) -> None: ...
 
 class Input(_message.Message):
     __slots__ = ("example_list", "example_list_with_context")

@@ -2,23 +2,27 @@
 
 import numpy as np
 
+from sagemaker_tfs.budget import UNMETERED, Meter
 from sagemaker_tfs.errors import InvalidInput, quoted
-from sagemaker_tfs.tensors import dtypes
+from sagemaker_tfs.tensors import dtypes, footprint
 from sagemaker_tfs.tensors.dtypes import Array
 from sagemaker_tfs.tensors.signatures import TensorSpec
 
 _CHECKED_AT_ONCE = 1 << 20
 
 
-def cast(array: Array, spec: TensorSpec) -> Array:
+def cast(array: Array, spec: TensorSpec, meter: Meter = UNMETERED) -> Array:
     target = spec.dtype
     if target.kind == "string" and array.dtype.kind in "OSU":
+        size = 2 * footprint.of_tensor(array.shape, target) + 2 * array.nbytes
+        meter.charge(size, f"input {spec.name!r} as strings")
         return _to_strings(array, spec)
     if array.dtype == target.numpy:
         return array
     source_kinds = {"float": "biuf", "int": "biuf", "bool": "biuf", "complex": "biufc"}
     if array.dtype.kind not in source_kinds.get(target.kind, ""):
         raise InvalidInput(f"input {spec.name!r} expects {target.name}, got {array.dtype}")
+    meter.charge(array.size * target.numpy.itemsize, f"input {spec.name!r} as {target.name}")
     with np.errstate(all="ignore"):
         converted = array.astype(target.numpy, order="C")
         if array.dtype.kind in "iu" or target.kind in ("int", "bool"):

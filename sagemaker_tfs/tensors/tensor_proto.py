@@ -2,10 +2,11 @@
 
 import numpy as np
 
+from sagemaker_tfs.budget import UNMETERED, Meter
 from sagemaker_tfs.errors import InvalidInput, TooLarge, quoted
 from sagemaker_tfs.protos import tensorflow as tf
 from sagemaker_tfs.protos.packed import PackedTensor
-from sagemaker_tfs.tensors import dtypes
+from sagemaker_tfs.tensors import dtypes, footprint
 from sagemaker_tfs.tensors.dtypes import Array, Arrays, DType
 
 _PACKED_FIELDS = frozenset(PackedTensor.DESCRIPTOR.fields_by_name)
@@ -13,11 +14,19 @@ _TENSOR_CONTENT = 4
 _MOST_REPEATS = 1 << 22
 _LARGEST_MESSAGE = 2**31 - 1
 _ELEMENTS_AT_ONCE = 65_536
+_STRINGS_AT_ONCE = 4096
+_STRING_COPIES = 4
 
 Pieces = list[bytes | memoryview]
 
 
-def to_array(name: str, proto: tf.TensorProto, max_elements: int, content: bytes = b"") -> Array:
+def to_array(
+    name: str,
+    proto: tf.TensorProto,
+    max_elements: int,
+    content: bytes = b"",
+    meter: Meter = UNMETERED,
+) -> Array:
     """Read either form. As in TensorFlow, too few typed values repeat the last one."""
     dtype = dtypes.from_enum(proto.dtype)
     problem = f"tensor parsing error: {quoted(name)}"
@@ -25,6 +34,7 @@ def to_array(name: str, proto: tf.TensorProto, max_elements: int, content: bytes
         raise InvalidInput(f"{problem}: expected numbers, booleans or strings, got {dtype.name}")
     shape = [dim.size for dim in proto.tensor_shape.dim]
     count = dtypes.element_count(problem, shape, max_elements)
+    meter.charge(footprint.of_tensor(shape, dtype), f"input {name!r}")
     if content := content or proto.tensor_content:
         if dtype.kind == "string":
             return dtypes.strings(_split_strings(problem, content, count)).reshape(shape)
@@ -37,6 +47,10 @@ def to_array(name: str, proto: tf.TensorProto, max_elements: int, content: bytes
     if count - len(values) > _MOST_REPEATS:  # or a few bytes could ask for gigabytes
         raise TooLarge(f"{problem}: shape {shape} takes {count} values, got {len(values)}")
     if len(values) < count:
+        if dtype.kind == "string" and len(values):
+            # Here they are one object, but each is written out for the engine, which copies it.
+            size = _STRING_COPIES * len(values[-1]) * (count - len(values))
+            meter.charge(size, f"the repeated string of input {name!r}")
         filled = np.empty(count, dtype.numpy)
         filled.fill(values[-1] if len(values) else b"" if dtype.kind == "string" else 0)
         filled[: len(values)] = values
@@ -78,13 +92,12 @@ def append_map(head: bytes, number: int, arrays: Arrays) -> bytes:
     ends, size = {}, len(head)
     for name, array in arrays.items():
         proto = tf.TensorProto()
+        _fill_header(proto, array)
         if array.dtype == object:
-            fill_typed(proto, array)
-            tensor: Pieces = [proto.SerializeToString()]
+            content = _string_values(array.reshape(-1))
         else:
-            _fill_header(proto, array)
             content = _delimited(_TENSOR_CONTENT, [dtypes.raw_bytes(array)])
-            tensor = [proto.SerializeToString(), *content]
+        tensor: Pieces = [proto.SerializeToString(), *content]
         entry = _delimited(number, _delimited(1, [name.encode()]) + _delimited(2, tensor))
         pieces += entry
         ends[name] = size = size + sum(map(len, entry))
@@ -95,6 +108,12 @@ def append_map(head: bytes, number: int, arrays: Arrays) -> bytes:
         if array.dtype != object:
             arrays[name] = np.ndarray(array.shape, array.dtype, message, ends[name] - array.nbytes)
     return message
+
+
+def _string_values(flat: Array) -> Pieces:
+    """Messages merge when joined, so protobuf need never hold all the strings at once."""
+    runs = (flat[at : at + _STRINGS_AT_ONCE] for at in range(0, flat.size, _STRINGS_AT_ONCE))
+    return [tf.TensorProto(string_val=run.tolist()).SerializeToString() for run in runs]
 
 
 def _delimited(number: int, pieces: Pieces) -> Pieces:

@@ -1,15 +1,19 @@
 """Content-Encoding, within a limit on the inflated size."""
 
 import gzip
+import io
 import zlib
 from collections.abc import Iterator
 
+from sagemaker_tfs.budget import UNMETERED, Meter
 from sagemaker_tfs.errors import InvalidInput, TooLarge, UnsupportedMedia, quoted
 from sagemaker_tfs.settings import MEGABYTE
 
-_KEPT_WHILE_COUNTING = 32 * MEGABYTE
+_KEPT_WHILE_COUNTING = 8 * MEGABYTE
 _GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
 _INPUT_AT_ONCE = 16 * 1024
+_OUTPUT_AT_ONCE = 256 * 1024
+_INFLATED = "the decompressed body"
 
 
 def body_too_large(what: str, limit: int) -> TooLarge:
@@ -18,27 +22,32 @@ def body_too_large(what: str, limit: int) -> TooLarge:
     )
 
 
-def inflate(body: bytes, encoding: str, limit: int) -> bytes:
+def inflate(body: bytes, encoding: str, limit: int, meter: Meter = UNMETERED) -> bytes:
     encoding = encoding.strip().lower()
     if encoding == "identity":
         return body
     if encoding not in ("gzip", "x-gzip", "deflate"):
         raise UnsupportedMedia(f"Content-Encoding must be gzip or deflate, got {quoted(encoding)}")
     # A large result is counted first and inflated again, so that a bomb costs no memory.
-    kept, size = [], 0
-    for piece in _pieces(body, encoding):
+    inflated, size = io.BytesIO(), 0
+    for piece in _pieces(body, encoding, meter):
         if (size := size + len(piece)) > limit:
-            raise body_too_large("the decompressed body", limit)
+            raise body_too_large(_INFLATED, limit)
         if size <= _KEPT_WHILE_COUNTING:
-            kept.append(piece)
-    return b"".join(kept if size <= _KEPT_WHILE_COUNTING else _pieces(body, encoding))
+            meter.charge(len(piece), _INFLATED)
+            inflated.write(piece)
+    if size > _KEPT_WHILE_COUNTING:
+        meter.charge(size - inflated.tell(), _INFLATED)
+        inflated.seek(0)
+        inflated.writelines(_pieces(body, encoding, meter))
+    return inflated.getvalue()
 
 
 def deflate(body: bytes, encoding: str) -> bytes:
     return gzip.compress(body, 1) if encoding == "gzip" else zlib.compress(body, 1)
 
 
-def _pieces(body: bytes, encoding: str) -> Iterator[bytes]:
+def _pieces(body: bytes, encoding: str, meter: Meter) -> Iterator[bytes]:
     stream = zlib.decompressobj(_GZIP_OR_ZLIB)
     try:
         for start in range(0, len(body), _INPUT_AT_ONCE):
@@ -46,8 +55,9 @@ def _pieces(body: bytes, encoding: str) -> Iterator[bytes]:
             while pending:
                 if stream.eof:  # gzip files may be concatenated
                     stream = zlib.decompressobj(_GZIP_OR_ZLIB)
-                yield stream.decompress(pending)
-                pending = stream.unused_data
+                meter.check()
+                yield stream.decompress(pending, _OUTPUT_AT_ONCE)
+                pending = stream.unused_data if stream.eof else stream.unconsumed_tail
     except zlib.error as error:
         raise InvalidInput(f"expected a {encoding} body, got {quoted(body)}: {error}") from None
     if not stream.eof:

@@ -85,7 +85,7 @@ class Responder:
         body, limit = request.body, self._inference.rules.limits.body_bytes
         request.body = self._inference.compute(
             len(body) * _MOST_INFLATION,
-            lambda: compression.inflate(body, encoding, limit),
+            lambda: compression.inflate(body, encoding, limit, request.context),
             request.context,
         )
         request.context.body_bytes = len(request.body)

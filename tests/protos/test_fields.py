@@ -34,7 +34,11 @@ def test_fields_match_the_official_ones(ours):
     theirs = descriptor_pool.Default().FindMessageTypeByName(ours.full_name)
     for field in ours.fields:
         official = theirs.fields_by_name[field.name]
-        assert facts(field) == facts(official)
+        expected = facts(official)
+        if field.name == "examples":  # left serialized, which is the same on the wire
+            assert official.message_type.full_name == "tensorflow.Example"
+            expected = official.number, field.TYPE_BYTES, True, False, None
+        assert facts(field) == expected
         for value in field.enum_type.values if field.enum_type else ():
             assert official.enum_type.values_by_name[value.name].number == value.number
 

@@ -12,6 +12,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from sagemaker_tfs.budget import Meter
 from sagemaker_tfs.formats.arrow.sizes import Budget
 from sagemaker_tfs.settings import Limits
 
@@ -23,12 +24,13 @@ _ID, _DATA, _IS_DELTA = 0, 1, 2
 _BUFFERS, _COMPRESSION = 2, 3
 _DICTIONARIES, _BATCHES = 2, 3
 _V5 = 4
+_CHUNK_BYTES = 256  # of pyarrow's own objects, for each column of each batch
 _BLOCK = "<qi4xq"  # a message's offset, and the sizes of its metadata and its body
 
 
 class Ipc:
-    def __init__(self, data: bytes, limits: Limits) -> None:
-        self._data, self._limits = data, limits
+    def __init__(self, data: bytes, limits: Limits, meter: Meter) -> None:
+        self._data, self._limits, self._meter = data, limits, meter
         self._is_file = data.startswith(_FILE_MAGIC)
         self._open = pa.ipc.open_file if self._is_file else pa.ipc.open_stream
         self.schema = self._open(pa.BufferReader(data)).schema
@@ -39,7 +41,7 @@ class Ipc:
         return self._open(pa.BufferReader(self._data), options=options).read_all()
 
     def _check_sizes(self) -> None:
-        budget, dictionaries = Budget(self._limits), Counter[int]()
+        budget, dictionaries = Budget(self._limits, self._meter), Counter[int]()
         for message in self._file_messages() if self._is_file else self._stream_messages():
             root = _Table.root(message.metadata.to_pybytes())
             if root.number(_VERSION, "<h") < _V5 and root.has(_CUSTOM_METADATA):
@@ -53,6 +55,8 @@ class Ipc:
                     dictionaries[name] = 0
                 dictionaries[name] += _inflated(header.table(_DATA), message.body)
                 budget.spend(dictionaries[name])
+            self._meter.charge(len(self.schema) * _CHUNK_BYTES, "the table's batches")
+        budget.charge(copies=1)
 
     def _stream_messages(self) -> Iterator[pa.Message]:
         source = pa.BufferReader(self._data)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from sagemaker_tfs.budget import Meter
 from sagemaker_tfs.errors import TooLarge
 from sagemaker_tfs.formats.arrow import kinds, pages
 from sagemaker_tfs.formats.arrow.pages import Chunk, Page
@@ -16,6 +17,9 @@ from sagemaker_tfs.settings import Limits
 _WIDTHS = {"BOOLEAN": 1, "INT32": 4, "FLOAT": 4, "INT64": 8, "DOUBLE": 8, "INT96": 8}
 _WIDTHS["BYTE_ARRAY"] = OFFSET_BYTES
 _ROWS_AT_ONCE = 1 << 16
+_NOT_MEASURED = 8 << 20  # below this, a loose bound on a size is as good as the size
+_GROWTH = 2  # pyarrow's buffers double as they fill
+_LEVEL_BYTES = 4  # for each value: whether it is null, and whether it starts a list
 
 
 class _Leaf(NamedTuple):
@@ -24,7 +28,8 @@ class _Leaf(NamedTuple):
 
 
 class Parquet:
-    def __init__(self, data: bytes, limits: Limits) -> None:
+    def __init__(self, data: bytes, limits: Limits, meter: Meter) -> None:
+        self._meter = meter
         self._data, self._limits, self._cursor = data, limits, Cursor(data)
         self._groups = pages.row_groups(data, self._cursor)
         self._file = pq.ParquetFile(
@@ -50,7 +55,7 @@ class Parquet:
         return table
 
     def _check_sizes(self, leaves: dict[int, _Leaf]) -> None:
-        stored, decoded = Budget(self._limits), Budget(self._limits)
+        stored, decoded = Budget(self._limits, self._meter), Budget(self._limits, self._meter)
         texts: dict[int, list[list[Page]]] = {}
         padded: dict[int, int] = {}  # by leaf, the bytes that one null list may become
         for leaf, (name, repeats) in leaves.items():
@@ -62,15 +67,23 @@ class Parquet:
                 texts[leaf] = chunks
             width = _WIDTHS.get(column.physical_type) or column.length
             decoded.spend(count * width)
-            if repeats > 1 and count * width * repeats > decoded.left // len(leaves):
+            if repeats > 1 and count * width * repeats > min(decoded.left, _NOT_MEASURED) // len(
+                leaves
+            ):
                 padded[leaf] = width * repeats
         most = {leaf: sum(map(_most_text, chunks)) for leaf, chunks in texts.items()}
-        if sum(most.values()) > decoded.left:
-            measured = Budget(self._limits)
+        stored.charge(copies=1)
+        self._meter.charge(decoded.values * _LEVEL_BYTES, "the decompressed table")
+        if sum(most.values()) > min(decoded.left, _NOT_MEASURED):
+            measured = Budget(self._limits, self._meter)
             for leaf, chunks in texts.items():
                 self._measure(leaf, leaves[leaf].name, chunks, measured)
+            measured.charge(_GROWTH)
+        else:
+            decoded.spend(sum(most.values()))
         if padded:
             self._measure_padding(padded, decoded)
+        decoded.charge(_GROWTH)
 
     def _measure_padding(self, padded: dict[int, int], budget: Budget) -> None:
         """A null list of a fixed size takes a bit in the file, and its whole size in memory."""
@@ -105,12 +118,14 @@ class Parquet:
                     source, metadata=self._file.metadata, read_dictionary=[leaf]
                 )
             elif not is_nested:  # pyarrow cannot read these as a dictionary
-                rows = min(rows, self._limits.body_bytes // max(page.size for page in chunk))
+                rows = min(rows, _NOT_MEASURED // max(page.size for page in chunk) + 1)
             elif _most_text(chunk) > self._limits.body_bytes:  # and one row may hold them all
                 raise TooLarge(
                     f"column {name!r} holds lists of delta-encoded strings, which could inflate "
                     "to more than SAGEMAKER_TFS_MAX_BODY_MB; write it with another encoding"
                 )
+            else:
+                self._meter.charge(_most_text(chunk), f"the strings of column {name!r}")
             for batch in reader.iter_batches(rows, [group], [leaf], use_threads=False):
                 budget.spend_on(name, batch.column(0))
 

@@ -11,12 +11,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sagemaker_tfs.budget import Meter
 from sagemaker_tfs.errors import InvalidInput, listed, quoted
 from sagemaker_tfs.formats import named
 from sagemaker_tfs.formats.arrow import kinds, values
 from sagemaker_tfs.formats.arrow.sizes import Budget
 from sagemaker_tfs.formats.interface import Body, Inputs
 from sagemaker_tfs.settings import Limits
+from sagemaker_tfs.tensors import footprint
 from sagemaker_tfs.tensors.columns import Kept, Ragged
 from sagemaker_tfs.tensors.dtypes import Array
 from sagemaker_tfs.tensors.signatures import Signature, TensorSpec
@@ -64,24 +66,27 @@ class _Table:
 
 
 def decode(
-    open_source: Callable[[bytes, Limits], Source], what: str, body: Body, signature: Signature
+    open_source: Callable[[bytes, Limits, Meter], Source],
+    what: str,
+    body: Body,
+    signature: Signature,
 ) -> Inputs:
     options = body.options.table
     try:
-        source = open_source(body.data, body.limits)
+        source = open_source(body.data, body.limits, body.meter)
         names, places = _visible(source.schema, signature, body)
         view = signature.as_named(names)
         lists = [isinstance(p, int) and _is_nested(source.schema.types[p]) for p in places]
         found = named.match(names, view, options, True, lists.__getitem__)
         kept = set(named.kept_columns(names, options).values())
         needed = {index: places[index] for index in sorted(kept.union(*found.values()))}
-        columns = _read(source, names, needed, body.limits)
+        as_examples = view is not signature and bool(signature.traits.features)
+        features = {index for indexes in found.values() for index in indexes if as_examples}
+        columns = _read(source, names, needed, kept | features, body)
     except _DAMAGED as error:
         is_obscure = isinstance(error, LookupError | TypeError | AttributeError)
         cause = "it is damaged" if is_obscure else str(error)
         raise InvalidInput(f"expected {what}, got {quoted(body.data)}: {cause[:300]}") from None
-    as_examples = view is not signature and bool(signature.traits.features)
-    features = {index for indexes in found.values() for index in indexes if as_examples}
     inputs = named.decode(_Table(names, lists, columns, features, body), signature, body)
     if not as_examples:
         inputs.arrays = {
@@ -118,10 +123,15 @@ def _visible(
 
 
 def _read(
-    source: Source, names: Sequence[str], places: dict[int, int | range], limits: Limits
+    source: Source,
+    names: Sequence[str],
+    places: dict[int, int | range],
+    as_cells: set[int],
+    body: Body,
 ) -> dict[int, pa.ChunkedArray]:
+    """The columns in `as_cells` will become Python objects."""
     fields = [place for place in places.values() if isinstance(place, int)]
-    table, budget, columns = source.read(fields or [0]), Budget(limits), {}
+    table, budget, columns = source.read(fields or [0]), Budget(body.limits, body.meter), {}
     table.validate()
     stored = iter(table.columns)
     for index, place in places.items():
@@ -133,17 +143,29 @@ def _read(
                     f"{len(place)}; save it as a column, with reset_index()"
                 )
             budget.spend(8 * len(place))
+            body.meter.charge(footprint.OBJECT * len(place), f"the pandas index {name!r}")
             columns[index] = pa.chunked_array([np.arange(place.start, place.stop, place.step)])
             continue
         with _reading(name):
             column = next(stored)
+            left, counted = budget.left, budget.values
             for chunk in column.chunks:
                 budget.spend_on(name, chunk)
+            size = (left - budget.left) * _copies(column, index in as_cells)
+            size += (budget.values - counted) * footprint.OBJECT * (index in as_cells)
+            body.meter.charge(size, f"column {name!r}")
             column.validate(full=True)
             if pa.types.is_run_end_encoded(column.type):
                 column = pc.run_end_decode(column)
             columns[index] = kinds.converted(column, kinds.without_views)
     return columns
+
+
+def _copies(column: pa.ChunkedArray, as_cells: bool) -> int:
+    """Plain numbers in one chunk are only pointed at. All else is joined and spelled out."""
+    if pa.types.is_primitive(column.type) and not as_cells:
+        return int(column.num_chunks > 1)
+    return 2
 
 
 def _in_rows(array: Array | Ragged, spec: TensorSpec, columns: Sequence[str]) -> Array | Ragged:

@@ -3,6 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
+from sagemaker_tfs.budget import Meter
 from sagemaker_tfs.formats.arrow import kinds
 from sagemaker_tfs.settings import Limits
 from sagemaker_tfs.tensors import dtypes
@@ -15,8 +16,9 @@ OFFSET_BYTES = 4  # what a string or a list takes, even if it is empty
 class Budget:
     """Adds up what a body inflates to, and refuses it at the limit."""
 
-    def __init__(self, limits: Limits) -> None:
-        self.limits, self.left = limits, limits.body_bytes
+    def __init__(self, limits: Limits, meter: Meter) -> None:
+        self.limits, self.left, self._meter = limits, limits.body_bytes, meter
+        self.values = 0  # counted so far, at every level of lists
 
     def spend(self, size: float) -> None:
         if size < 0:
@@ -24,9 +26,15 @@ class Budget:
         self.left -= int(size)
         if self.left < 0:
             raise body_too_large("the decompressed table", self.limits.body_bytes)
+        self._meter.check()
+
+    def charge(self, copies: int) -> None:
+        """Charge for all that was spent. Waiting until now lets the limit speak first."""
+        self._meter.charge(copies * (self.limits.body_bytes - self.left), "the decompressed table")
 
     def check_count(self, column: str, count: int) -> None:
         dtypes.element_count(f"column {column!r}", [count], self.limits.tensor_elements)
+        self.values += count
 
     def spend_on(self, column: str, array: pa.Array) -> None:
         """Only NumPy looks at the values, since their offsets have not been validated yet."""

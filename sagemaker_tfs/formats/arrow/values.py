@@ -13,13 +13,14 @@ from sagemaker_tfs.errors import InvalidInput
 from sagemaker_tfs.formats.arrow import kinds
 from sagemaker_tfs.formats.interface import Body
 from sagemaker_tfs.formats.options import filler, no_filler
-from sagemaker_tfs.tensors import dtypes
+from sagemaker_tfs.tensors import dtypes, footprint
 from sagemaker_tfs.tensors.casting import cast
 from sagemaker_tfs.tensors.columns import Kept, Ragged
 from sagemaker_tfs.tensors.dtypes import Array
 from sagemaker_tfs.tensors.signatures import TensorSpec
 
 _SPARK_VECTOR = {"type", "size", "indices", "values"}
+_BYTES_PER_LIST = 32  # its length and its place, as several arrays of int64
 
 
 class InputReader:
@@ -27,6 +28,7 @@ class InputReader:
 
     def __init__(self, name: str, spec: TensorSpec, body: Body) -> None:
         self._name, self._spec, self._limits = name, spec, body.limits
+        self._meter = body.meter
         self._missing = body.options.table.missing
         self._splits: list[Array] = []  # of the lists read so far, from the outside in
 
@@ -41,11 +43,13 @@ class InputReader:
 
     def _nested(self, array: pa.Array) -> Array | Ragged:
         if kinds.is_uuid(array.type):
+            self._charge(len(array) * 3 * footprint.OBJECT)
             array = pa.array(_uuids(array.storage), pa.string())
         elif isinstance(array.type, pa.BaseExtensionType):
             array = array.storage
         if not kinds.is_list(array.type):
             return self._flat(array)
+        self._charge(len(array) * _BYTES_PER_LIST)
         lengths = pc.list_value_length(array).fill_null(0).to_numpy().astype(np.int64)
         items, inner = array.flatten(), (self._spec.shape or ())[len(self._splits) + 1 :]
         if array.null_count:
@@ -53,6 +57,7 @@ class InputReader:
             width = self._null_width(array, inner, int(is_null.argmax()))
             lengths[is_null] = width
             self._check_count(int(lengths.sum()))
+            self._charge(int(lengths.sum()) * _BYTES_PER_LIST)
             gaps = np.repeat(is_null, lengths)
             items = items.take(pa.array(np.cumsum(~gaps) - 1, mask=gaps))
         self._splits.append(splits := np.concatenate([[0], np.cumsum(lengths)]))
@@ -77,6 +82,7 @@ class InputReader:
         self._check_count(len(array))
         if not array.null_count:
             return self._typed(array)
+        self._charge(len(array) * (2 + 2 * 8))  # a mask, and the values twice
         is_present = array.is_valid().to_numpy(zero_copy_only=False)
         stand_in = self._filler(int(is_present.argmin()))
         with np.errstate(over="ignore"):
@@ -97,14 +103,16 @@ class InputReader:
         if dtype.kind == "string":
             if not (kinds.is_text(kind) or pa.types.is_fixed_size_binary(kind)):
                 raise self._wrong_type(kind)
+            self._charge(len(array) * footprint.OBJECT)
             strings: Array = array.cast(pa.large_binary()).to_numpy(zero_copy_only=False)
             return strings
         if pa.types.is_decimal(kind):
+            self._charge(len(array) * footprint.OBJECT)  # they go by way of text
             array = self._from_decimals(array)
         elif not (pa.types.is_integer(kind) or pa.types.is_floating(kind) or kind == pa.bool_()):
             raise self._wrong_type(kind)
         try:
-            return cast(array.to_numpy(zero_copy_only=False), self._spec)
+            return cast(array.to_numpy(zero_copy_only=False), self._spec, self._meter)
         except InvalidInput as error:
             raise InvalidInput(f"column {self._name!r}: {error}") from None
 
@@ -124,6 +132,10 @@ class InputReader:
         return self._error(
             f"expected {self._spec.dtype.name} values, got {got.removeprefix('large_')[:200]}"
         )
+
+    def _charge(self, size: int) -> None:
+        self._meter.check()
+        self._meter.charge(size, f"column {self._name!r}")
 
     def _check_count(self, count: int) -> None:
         dtypes.element_count(f"input {self._spec.name!r}", [count], self._limits.tensor_elements)

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 from itertools import islice
 
+from sagemaker_tfs.budget import Meter, Scratch
 from sagemaker_tfs.errors import InvalidInput
 from sagemaker_tfs.formats import named
 from sagemaker_tfs.formats.csv import rows as csv_rows
@@ -46,24 +47,29 @@ class Expected:
         return not self.needs_names and self.spec.dtype.kind == "string"
 
 
-def first_rows(text: bytes, separator: str, padded: bool) -> list[Row]:
+def first_rows(text: bytes, separator: str, padded: bool, meter: Meter) -> list[Row]:
     """Leave out rows of empty cells, which show nothing of the layout, unless they are all."""
-    rows = list(islice(csv_rows.read(text, separator, padded), HEAD_ROWS))
+    rows = list(islice(csv_rows.read(text, separator, padded, meter), HEAD_ROWS))
     if any(csv_rows.is_empty(cells) for _, cells in rows):
-        filled = (r for r in csv_rows.read(text, separator, padded) if not csv_rows.is_empty(r[1]))
+        filled = (
+            r for r in csv_rows.read(text, separator, padded, meter) if not csv_rows.is_empty(r[1])
+        )
         return list(islice(filled, HEAD_ROWS)) or rows
     return rows
 
 
-def find_separator(text: bytes, expected: Expected) -> str:
+def find_separator(text: bytes, expected: Expected, meter: Meter) -> str:
     """Pick the separator that best explains the first rows."""
     declared_width = len(expected.options.columns) or (expected.spec.shape or (0,))[-1]
 
+    scratch = Scratch(meter)
+
     def score(separator: str) -> tuple[bool, int]:
+        scratch.release()
         if text.find(separator.encode(), 0, 1 << 20) < 0:
             return False, 0
         try:
-            head = first_rows(text, separator, padded=True)
+            head = first_rows(text, separator, padded=True, meter=scratch)
         except InvalidInput:
             return False, -1
         index = by_names(head, expected)
@@ -79,6 +85,7 @@ def find_separator(text: bytes, expected: Expected) -> str:
         return is_known, numeric * HEAD_ROWS + len(split)
 
     scores = {separator: score(separator) for separator in _SEPARATORS}
+    scratch.release()
     best = max(scores, key=scores.__getitem__)
     is_broken = not expected.is_text and scores[","][1] < 0
     return best if scores[best] > (False, 0) or is_broken else ","

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from sagemaker_tfs.budget import Meter
 from sagemaker_tfs.errors import InvalidInput, listed, quoted
 from sagemaker_tfs.formats import named
 from sagemaker_tfs.formats.csv import header as csv_header
@@ -26,14 +27,16 @@ class CsvLayout:
     has_header: bool = False
 
 
-def detect(text: bytes, expected: Expected, header: str | None, is_piece: bool) -> CsvLayout:
+def detect(
+    text: bytes, expected: Expected, header: str | None, is_piece: bool, meter: Meter
+) -> CsvLayout:
     """`header` is the content type's parameter: present, absent or None."""
     if declared := _SEPARATOR_LINE.match(text):
         layout = CsvLayout(declared[1].decode(), skipped_lines=1)
     else:
-        layout = CsvLayout(csv_header.find_separator(text, expected))
+        layout = CsvLayout(csv_header.find_separator(text, expected, meter))
     layout.padded = not expected.is_text
-    head = csv_header.first_rows(text, layout.separator, layout.padded)
+    head = csv_header.first_rows(text, layout.separator, layout.padded, meter)
     if not (head := [row for row in head if row[0] > layout.skipped_lines]):
         raise InvalidInput("expected CSV rows, got an empty body")
     options = expected.options
@@ -51,7 +54,7 @@ def detect(text: bytes, expected: Expected, header: str | None, is_piece: bool) 
             index = 0
         _map_in_order(layout, head, index, expected)
     if index is not None and csv_header.is_title(head[index][1], layout.width - layout.unused):
-        _refuse_spacer(text, layout, head[index][0])
+        _refuse_spacer(text, layout, head[index][0], meter)
     if index is not None:
         layout.skipped_lines, layout.has_header = head[index][0], True
     if index is not None or options.columns:
@@ -59,8 +62,8 @@ def detect(text: bytes, expected: Expected, header: str | None, is_piece: bool) 
     return layout
 
 
-def _refuse_spacer(text: bytes, layout: CsvLayout, title_line: int) -> None:
-    rows = csv_rows.read(text, layout.separator, layout.padded)
+def _refuse_spacer(text: bytes, layout: CsvLayout, title_line: int, meter: Meter) -> None:
+    rows = csv_rows.read(text, layout.separator, layout.padded, meter)
     line, cells = next((row for row in rows if row[0] > title_line), (0, ["none"]))
     if csv_rows.is_empty(cells):
         raise InvalidInput(

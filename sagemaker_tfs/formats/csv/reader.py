@@ -2,14 +2,14 @@
 
 import codecs
 import re
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import numpy as np
 
-from sagemaker_tfs.errors import InvalidInput, UnsupportedMedia, quoted
-from sagemaker_tfs.formats import features, named
+from sagemaker_tfs.budget import Meter, Scratch
+from sagemaker_tfs.errors import InvalidInput, quoted
+from sagemaker_tfs.formats import charsets, features, named
 from sagemaker_tfs.formats.csv import layout as csv_layout
 from sagemaker_tfs.formats.csv import rows as csv_rows
 from sagemaker_tfs.formats.csv.cells import BadCell, CellReader
@@ -19,12 +19,12 @@ from sagemaker_tfs.formats.csv.rows import LINE_BREAK, Row
 from sagemaker_tfs.formats.interface import Body, Inputs, Lines
 from sagemaker_tfs.formats.json.numbers import PIECE_BYTES, read_numbers
 from sagemaker_tfs.settings import Limits
-from sagemaker_tfs.tensors import dtypes
+from sagemaker_tfs.tensors import dtypes, footprint
 from sagemaker_tfs.tensors.columns import Kept
 from sagemaker_tfs.tensors.dtypes import Array, Arrays
 from sagemaker_tfs.tensors.signatures import Signature, TensorSpec
 
-_CELLS_AT_ONCE = 50_000
+_PLAIN_COPIES = 20  # simdjson takes that many bytes for each one of a row of digits
 _NUMBER_CHARACTERS = b"0123456789+-.eE \r"
 
 
@@ -34,14 +34,17 @@ def decode(body: Body, signature: Signature) -> Inputs:
     header = parameters.get("header", "").lower() or None
     if header not in (None, "present", "absent"):
         raise InvalidInput(f"the header parameter must be present or absent, got {quoted(header)}")
-    text = _as_utf8(body.data, parameters.get("charset", "utf-8")).removeprefix(codecs.BOM_UTF8)
+    text = charsets.as_utf8(body.data, parameters.get("charset", "utf-8"), "CSV", body.meter)
+    text = text.removeprefix(codecs.BOM_UTF8)
     view = _view(text, signature)
     has_features = view is not signature and bool(signature.traits.features)
     expected = Expected(view, options, needs_names=has_features or len(view.inputs) > 1)
     is_bare = not (header or expected.needs_names or options.columns or options.keep)
     if is_bare and (plain := _one_plain_piece(text, expected.spec, body.limits)) is not None:
         return _as_inputs({expected.spec.name: plain}, view)
-    layout = csv_layout.detect(text, expected, header, body.is_piece)
+    scratch = Scratch(body.meter)
+    layout = csv_layout.detect(text, expected, header, body.is_piece, scratch)
+    scratch.release()
     start = 0
     for _ in range(layout.skipped_lines):
         start = match.end() if (match := LINE_BREAK.search(text, start)) else len(text)
@@ -49,8 +52,8 @@ def decode(body: Body, signature: Signature) -> Inputs:
     end = len(text)
     if not (body.is_piece and expected.takes_empty_rows):
         end = csv_rows.padding_start(text, layout.separator, layout.padded)
-    converter = _Converter(layout, expected, signature if has_features else None)
-    tables = _filled(converter.batches(text, start, end), _most_rows(text, layout), body.limits)
+    converter = _Converter(layout, expected, signature if has_features else None, body.meter)
+    tables = _filled(converter.batches(text, start, end), _most_rows(text, layout), body)
     if not tables:
         last = LINE_BREAK.split(text, layout.skipped_lines)[max(layout.skipped_lines - 1, 0)]
         raise InvalidInput(
@@ -78,15 +81,6 @@ def _view(text: bytes, signature: Signature) -> Signature:
     return view
 
 
-def _as_utf8(body: bytes, charset: str) -> bytes:
-    try:
-        return body if charset.lower() in ("utf-8", "utf8") else body.decode(charset).encode()
-    except LookupError:
-        raise UnsupportedMedia(f"expected a known charset, got {quoted(charset)}") from None
-    except ValueError as error:
-        raise InvalidInput(f"expected CSV in {quoted(charset)}: {error}") from None
-
-
 def _one_plain_piece(text: bytes, spec: TensorSpec, limits: Limits) -> Array | None:
     """Read a short body of nothing but numbers and commas, which has no layout to detect."""
     if not 0 < len(text) <= PIECE_BYTES:
@@ -98,14 +92,14 @@ def _one_plain_piece(text: bytes, spec: TensorSpec, limits: Limits) -> Array | N
 
 
 def _most_rows(text: bytes, layout: CsvLayout) -> int:
-    lines = text.count(b"\n") + (b"\r" in text and text.count(b"\r")) + 1
+    lines = text.count(b"\n") + (b"\r" in text and text.count(b"\r") - text.count(b"\r\n")) + 1
     return min(lines, len(text) // max(layout.width - layout.unused, 1) + 1)
 
 
-def _filled(batches: Iterator[Arrays], most_rows: int, limits: Limits) -> Arrays:
+def _filled(batches: Iterator[Arrays], most_rows: int, body: Body) -> Arrays:
     """Make room for the most rows that there can be, so that no batch is kept and copied again."""
     tables: Arrays = {}
-    count = 0
+    count, limits = 0, body.limits
     for batch in batches:
         start, count = count, count + len(next(iter(batch.values())))
         for name, array in batch.items():
@@ -113,6 +107,7 @@ def _filled(batches: Iterator[Arrays], most_rows: int, limits: Limits) -> Arrays
             dtypes.element_count(f"input {name!r}", (count, width), limits.tensor_elements)
             if not start:
                 rows = min(most_rows, limits.tensor_elements // width)
+                body.meter.charge(rows * width * array.itemsize, f"input {name!r}")
                 tables[name] = np.empty((rows, width), array.dtype)
             tables[name][start:count] = array
     return {name: table[:count] for name, table in tables.items()}
@@ -121,9 +116,12 @@ def _filled(batches: Iterator[Arrays], most_rows: int, limits: Limits) -> Arrays
 class _Converter:
     """Turns a body's rows into a table for each input, some rows at a time."""
 
-    def __init__(self, layout: CsvLayout, expected: Expected, parser: Signature | None) -> None:
+    def __init__(
+        self, layout: CsvLayout, expected: Expected, parser: Signature | None, meter: Meter
+    ) -> None:
         """`parser` is the signature, if the columns are features of its tf.Examples."""
         self._layout, self._expected, self._parser = layout, expected, parser
+        self._meter = meter
         self._specs = expected.signature.inputs
         self._cells = CellReader(layout.separator, expected.options.missing)
         self.kept: dict[str, list[str]] = {name: [] for name in layout.kept}
@@ -136,26 +134,34 @@ class _Converter:
         may_be_plain = in_pieces and not (self._expected.needs_names or layout.unused or has_text)
         while start < stop:
             end = (in_pieces and text.find(b"\n", start + PIECE_BYTES, stop) + 1) or stop
+            self._meter.check()
+            of_piece, of_batch = Scratch(self._meter), Scratch(self._meter)
+            of_piece.charge(2 * (end - start), "a copy of the CSV")
             piece, table = text[start:end], None
             if may_be_plain and not self._cells.uses_commas:
+                of_batch.charge(len(piece) * _PLAIN_COPIES, "reading the CSV's numbers")
                 table = _plain_numbers(piece, layout.separator, layout.width, spec)
+                of_batch.release()
             if table is not None:
                 columns = layout.columns[spec.name]
                 is_whole = columns == list(range(layout.width))
                 yield {spec.name: table if is_whole else table[:, columns]}
             else:
                 if layout.padded and has_text:
-                    piece = csv_rows.without_trailing_spaces(piece, layout.separator)
-                rows = csv_rows.read(piece, layout.separator, layout.padded, line)
-                while batch := list(islice(rows, _CELLS_AT_ONCE // layout.width + 1)):
+                    piece = csv_rows.without_trailing_spaces(piece, layout.separator, self._meter)
+                rows = csv_rows.read(piece, layout.separator, layout.padded, of_batch, line)
+                for batch in csv_rows.in_batches(rows):
                     yield self._convert(batch)
+                    of_batch.release()
+            of_piece.release()
             start, line = end, line + piece.count(b"\n")
 
     def _convert(self, batch: list[Row]) -> Arrays:
         layout = self._layout
         _check_widths(batch, layout)
         for name, index in layout.kept.items():
-            self.kept[name] += [cells[index] for _, cells in batch]
+            self._charge(kept := [cells[index] for _, cells in batch], f"column {name!r}")
+            self.kept[name] += kept
         picked = {
             name: [cells[index] for _, cells in batch for index in columns]
             for name, columns in layout.columns.items()
@@ -163,13 +169,22 @@ class _Converter:
         for name, values in picked.items():
             if self._specs[name].dtype.kind != "string":
                 self._cells.learn_decimal_mark(values)
+            elif not self._parser:
+                self._charge(set(values), f"input {name!r}")  # equal cells share one object
         if self._parser:
             lists = {name: self._feature(name, cells, batch) for name, cells in picked.items()}
             found = features.as_examples(
-                lists, self._parser, self._expected.options, lambda row: f"CSV line {batch[row][0]}"
+                lists,
+                self._parser,
+                self._expected.options,
+                lambda row: f"CSV line {batch[row][0]}",
+                self._meter,
             )
             return {name: array.reshape(-1, 1) for name, array in found.items()}
         return {name: self._table(name, cells, batch) for name, cells in picked.items()}
+
+    def _charge(self, texts: Collection[str], what: str) -> None:
+        self._meter.charge(sum(map(len, texts)) + len(texts) * footprint.OBJECT, what)
 
     def _table(self, name: str, cells: list[str], batch: list[Row]) -> Array:
         columns = self._layout.columns[name]

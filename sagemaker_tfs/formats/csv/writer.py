@@ -3,6 +3,7 @@
 import base64
 import math
 import re
+from collections.abc import Iterator
 
 from sagemaker_tfs.formats import lines
 from sagemaker_tfs.formats.interface import Answer, Joining
@@ -14,8 +15,12 @@ _NEEDS_QUOTES = re.compile(rb'[",\r\n]|^$|^\s|\s$')
 
 
 def encode(answer: Answer, joining: Joining | None) -> bytes:
-    parts = (records(part.arrays, joining is not None) for part in json_writer.in_parts(answer))
-    return lines.write(parts, lambda: header(answer.arrays), joining)
+    def parts() -> Iterator[list[bytes]]:
+        for part in json_writer.in_parts(answer):
+            answer.meter.check()
+            yield records(part.arrays, joining is not None)
+
+    return lines.write(parts(), lambda: header(answer.arrays), joining)
 
 
 def records(arrays: Columns, one_line_each: bool = False) -> list[bytes]:

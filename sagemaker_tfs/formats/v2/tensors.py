@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from sagemaker_tfs.budget import UNMETERED, Meter
 from sagemaker_tfs.errors import InvalidInput, listed, quoted
 from sagemaker_tfs.formats import images
 from sagemaker_tfs.formats.interface import UNBOUNDED_COST
@@ -15,7 +16,7 @@ from sagemaker_tfs.formats.json.numbers import NumberList
 from sagemaker_tfs.formats.options import NO_OPTIONS, ImageOptions, ModelOptions
 from sagemaker_tfs.protos import kserve
 from sagemaker_tfs.settings import Limits
-from sagemaker_tfs.tensors import dtypes
+from sagemaker_tfs.tensors import dtypes, footprint
 from sagemaker_tfs.tensors.casting import cast
 from sagemaker_tfs.tensors.dtypes import Array, Arrays, DType
 from sagemaker_tfs.tensors.signatures import Signature, TensorSpec
@@ -55,6 +56,12 @@ class InferRequest:
         # Raw numbers are only pointed at.
         return body_bytes * any(not isinstance(t.data, memoryview) for t in self.inputs)
 
+    def wants_only_binary(self) -> bool:
+        usual = self.parameters.get("binary_data_output") is True
+        if not self.outputs:
+            return usual
+        return all(parameters.get("binary_data", usual) is True for _, parameters in self.outputs)
+
     def text_parameter(self, name: str) -> str:
         if not isinstance(value := self.parameters.get(name, ""), str):
             raise InvalidInput(f"parameter {name!r} must be a string, got {quoted(value)}")
@@ -62,7 +69,11 @@ class InferRequest:
 
 
 def decode(
-    request: InferRequest, signature: Signature, limits: Limits, options: ModelOptions = NO_OPTIONS
+    request: InferRequest,
+    signature: Signature,
+    limits: Limits,
+    options: ModelOptions = NO_OPTIONS,
+    meter: Meter = UNMETERED,
 ) -> Arrays:
     names = [tensor.name for tensor in request.inputs]
     signature.check_input_names(names)
@@ -74,7 +85,9 @@ def decode(
     if scale not in ("", *images.IMAGE_SCALES):
         raise InvalidInput(f"image_scale must be none, unit or symmetric, got {quoted(scale)}")
     return {
-        tensor.name: _decode(tensor, signature.inputs[tensor.name], scale, limits, options.image)
+        tensor.name: _decode(
+            tensor, signature.inputs[tensor.name], scale, limits, options.image, meter
+        )
         for tensor in request.inputs
     }
 
@@ -93,7 +106,12 @@ def to_raw(array: Array) -> bytes:
 
 
 def _decode(
-    tensor: InputTensor, spec: TensorSpec, scale: str, limits: Limits, image: ImageOptions
+    tensor: InputTensor,
+    spec: TensorSpec,
+    scale: str,
+    limits: Limits,
+    image: ImageOptions,
+    meter: Meter,
 ) -> Array:
     name, shape = f"input {spec.name!r}", list(tensor.shape)
     count = dtypes.element_count(name, shape, limits.tensor_elements)
@@ -106,18 +124,23 @@ def _decode(
         raise InvalidInput(f"{name}: expected shape {list(spec.shape or ())}, got {shape}")
     sent = TensorSpec(spec.name, dtype, None)
     if isinstance(tensor.data, memoryview):
+        if dtype.kind == "string":  # what the bytes can hold, since a wrong shape is a 400
+            most = min(count, len(tensor.data) // _LENGTH.size)
+            meter.charge(len(tensor.data) + most * footprint.OBJECT, name)
         flat = _from_raw(tensor.data, dtype, count, name, shape)
     elif isinstance(tensor.data, kserve.InferTensorContents):
-        flat = _from_typed(tensor.data, sent, name)
+        flat = _from_typed(tensor.data, sent, name, meter)
     else:
         if isinstance(tensor.data, NumberList):
             _check_count(name, shape, count, int(np.prod(tensor.data.shape(name))))
         flat = json_tensors.to_array(tensor.data, sent, json_tensors.Rules(limits)).reshape(-1)
     _check_count(name, shape, count, flat.size)
+    if not count:
+        meter.charge(footprint.of_empty(shape), f"the empty rows of {name}")
     if not is_image:
         return flat.reshape(shape)
     try:
-        return images.to_pixels(flat.tolist(), spec, scale, limits, image)
+        return images.to_pixels(flat.tolist(), spec, scale, limits, image, meter)
     except InvalidInput as error:
         raise InvalidInput(
             f"{name}: expected datatype {spec.dtype.kserve}, or BYTES holding images: {error}"
@@ -155,13 +178,16 @@ def _from_raw(raw: memoryview, dtype: DType, count: int, name: str, shape: list[
     return dtypes.strings(items)
 
 
-def _from_typed(contents: kserve.InferTensorContents, sent: TensorSpec, name: str) -> Array:
+def _from_typed(
+    contents: kserve.InferTensorContents, sent: TensorSpec, name: str, meter: Meter
+) -> Array:
     datatype = sent.dtype.kserve or ""
     if (wanted := _TYPED_FIELDS.get(datatype)) is None:
         raise InvalidInput(f"{name}: {datatype} travels only in raw_input_contents")
     if others := [entry.name for entry, _ in contents.ListFields() if entry.name != wanted]:
         raise InvalidInput(f"{name}: expected {datatype} in {wanted}, got {listed(others)}")
     values = getattr(contents, wanted)
+    meter.charge(len(values) * (footprint.OBJECT if wanted == "bytes_contents" else 8), name)
     if wanted in ("int_contents", "uint_contents"):
-        return cast(np.fromiter(values, np.int64, len(values)), sent)
+        return cast(np.fromiter(values, np.int64, len(values)), sent, meter)
     return np.fromiter(values, sent.dtype.numpy, len(values))

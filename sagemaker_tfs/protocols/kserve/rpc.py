@@ -15,6 +15,7 @@ from sagemaker_tfs.protocols.interface import Resources
 from sagemaker_tfs.protocols.kserve import metadata
 from sagemaker_tfs.protocols.kserve.metadata import model_ref
 from sagemaker_tfs.protos import kserve as pb
+from sagemaker_tfs.tensors import footprint
 from sagemaker_tfs.transport import grpc_server
 from sagemaker_tfs.transport.grpc_server import Service
 from sagemaker_tfs.transport.replies import as_serving_error
@@ -71,7 +72,7 @@ def _infer(
             response.raw_output_contents.append(v2_tensors.to_raw(array))
         return response
 
-    return resources.inference.encode(prediction.outputs, encode, context)
+    return resources.inference.encode(prediction.outputs, encode, context, footprint.as_binary)
 
 
 def _read(message: pb.ModelInferRequest) -> InferRequest:

@@ -10,6 +10,7 @@ from sagemaker_tfs.core.context import RequestContext
 from sagemaker_tfs.core.tfs_uri import Attributes
 from sagemaker_tfs.errors import InvalidInput, UnsupportedMedia, quoted
 from sagemaker_tfs.formats import examples
+from sagemaker_tfs.formats import lines as line_writer
 from sagemaker_tfs.formats import table as formats
 from sagemaker_tfs.formats.interface import UNBOUNDED_COST, Answer, Body, Inputs, Joining, Lines
 from sagemaker_tfs.formats.table import JSON, JSON_LINES, Format
@@ -17,7 +18,6 @@ from sagemaker_tfs.formats.v2 import body as v2_body
 from sagemaker_tfs.formats.v2.tensors import InferRequest
 from sagemaker_tfs.models.names import ModelRef
 from sagemaker_tfs.protocols.interface import Resources
-from sagemaker_tfs.protos import serving
 from sagemaker_tfs.tensors.columns import flattened
 from sagemaker_tfs.tensors.signatures import Signature
 from sagemaker_tfs.transport.replies import Reply
@@ -50,7 +50,7 @@ class Invocation(NamedTuple):
         elif (serialized := row.examples) and body.method in ("classify", "regress"):
             target = self.target(body)
             found = inference.compute(
-                cost, lambda: examples.from_serialized(serialized(body)), self.context
+                cost, lambda: examples.from_serialized(serialized(body), self.context), self.context
             )
             result = self._run_examples(target, body, found)
         else:
@@ -91,11 +91,11 @@ class Invocation(NamedTuple):
             return answers.predict(inference, target, inputs, self.context), inputs.lines
         (records,) = flattened(inputs.arrays).values()
         found = inference.compute(
-            cost, lambda: examples.from_serialized(records.flat), self.context
+            cost, lambda: examples.from_serialized(records.flat, self.context), self.context
         )
         return answers.with_kept(self._run_examples(target, body, found), inputs), inputs.lines
 
-    def _run_examples(self, target: Target, body: Body, found: serving.Input) -> Answer:
+    def _run_examples(self, target: Target, body: Body, found: examples.Examples) -> Answer:
         inference, name = self.resources.inference, target.signature.name
         return documents.run_examples(inference, self.ref, body.method, name, found, self.context)
 
@@ -115,11 +115,15 @@ class Invocation(NamedTuple):
             is_lines = row.media_type == JSON_LINES.media_type
             return Reply(result, (JSON_LINES if is_lines else JSON).media_type)
         joining = Joining(request, lines) if self.resources.settings.batch_transform else None
+        if joining and request and row.has_lines:
+            self.context.charge(line_writer.peak_of_joining(request), "a line for each line")
         assert row.encode
-        inference, write = self.resources.inference, partial(row.encode, result, joining)
-        if row.loads_to_write:
-            return Reply(inference.compute(UNBOUNDED_COST, write, self.context), row.media_type)
-        return Reply(inference.encode(result.arrays, write, self.context), row.media_type)
+        write = partial(row.encode, Answer(result.form, result.arrays, self.context), joining)
+        least_cost = UNBOUNDED_COST if row.loads_to_write else 0
+        written = self.resources.inference.encode(
+            result.arrays, write, self.context, row.peak_of_reply, least_cost
+        )
+        return Reply(written, row.media_type)
 
     def _unsupported(self, content_type: str) -> UnsupportedMedia:
         name = content_type.partition(";")[0].strip().lower()

@@ -1,14 +1,19 @@
 """TF Serving's gRPC API."""
 
+from collections.abc import Callable
 from functools import partial
+from typing import Any
+
+from google.protobuf.message import Message
 
 from sagemaker_tfs.core.backend import PredictCall
 from sagemaker_tfs.core.context import RequestContext
 from sagemaker_tfs.core.inference import Inference
 from sagemaker_tfs.errors import InvalidInput, listed
+from sagemaker_tfs.formats import examples
 from sagemaker_tfs.models.names import ModelRef
 from sagemaker_tfs.protos import serving
-from sagemaker_tfs.tensors import dtypes, tensor_proto
+from sagemaker_tfs.tensors import dtypes, footprint, tensor_proto
 from sagemaker_tfs.tensors.dtypes import Arrays
 from sagemaker_tfs.tensors.signatures import Signature
 from sagemaker_tfs.transport import grpc_server
@@ -22,9 +27,9 @@ def services(inference: Inference, **more_model_methods: grpc_server.Method) -> 
     backend = inference.backend
     prediction: dict[str, grpc_server.Method] = {
         "Predict": partial(predict, inference),
-        "Classify": backend.classify,
-        "Regress": backend.regress,
-        "MultiInference": backend.multi_inference,
+        "Classify": partial(_with_examples, inference, backend.classify),
+        "Regress": partial(_with_examples, inference, backend.regress),
+        "MultiInference": partial(_with_examples, inference, backend.multi_inference),
         "GetModelMetadata": partial(_metadata, inference),
     }
     models: dict[str, grpc_server.Method] = {
@@ -50,7 +55,7 @@ def predict(
             if got is not expected:
                 raise InvalidInput(f"input {name!r} expects {expected.name}, got {got.name}")
             arrays[name] = tensor_proto.to_array(
-                name, proto, inference.rules.limits.tensor_elements
+                name, proto, inference.rules.limits.tensor_elements, meter=context
             )
         return arrays
 
@@ -71,7 +76,18 @@ def predict(
             tensor_proto.fill_typed(response.outputs[name], array)
         return response
 
-    return inference.encode(prediction.outputs, encode, context)
+    return inference.encode(prediction.outputs, encode, context, footprint.as_binary)
+
+
+def _with_examples(
+    inference: Inference,
+    method: Callable[[Any, RequestContext], Message],
+    request: Any,
+    context: RequestContext,
+) -> Message:
+    check = partial(examples.check_input, request.input, context)
+    inference.compute(context.body_bytes, check, context)
+    return method(request, context)
 
 
 def _metadata(

@@ -1,0 +1,121 @@
+"""How much memory values take, as inputs and while a reply is written.
+
+These are estimates, made before the memory is spent. Tests hold them against measured peaks.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from itertools import takewhile
+
+import numpy as np
+
+from sagemaker_tfs.tensors.columns import Column, Columns, Kept, Rows, flattened
+from sagemaker_tfs.tensors.dtypes import Array, DType
+from sagemaker_tfs.tensors.ranked import Ranked
+
+OBJECT = 64  # a small Python object, and a pointer to it
+_JOINED = 160  # a small bytes object while it is being joined to others
+_SAMPLE = 1000
+_FLOAT_CHARACTERS = {2: 13, 4: 13, 8: 22}  # with the comma, by the size of the type
+
+OfReply = Callable[[Columns], int]
+
+
+def slots(shape: Sequence[int]) -> int:
+    """Count a shape's elements or, if it has none, its innermost empty lists."""
+    return math.prod(shape) or math.prod(takewhile(bool, shape))
+
+
+def of_tensor(shape: Sequence[int], dtype: DType) -> int:
+    """This leaves out the text of strings."""
+    if not (count := math.prod(shape)):
+        return of_empty(shape)
+    return count * (OBJECT if dtype.kind == "string" else dtype.numpy.itemsize)
+
+
+def of_empty(shape: Sequence[int]) -> int:
+    """A tensor of shape [10**8, 0] takes no room, but the model may answer each of its rows."""
+    return 8 * slots(shape)
+
+
+def of_objects(shape: Sequence[int]) -> int:
+    """Estimate an array as nested Python lists."""
+    return OBJECT * (slots(shape) + _lists(shape))
+
+
+def as_binary(columns: Columns) -> int:
+    """Estimate the peak of writing a reply that holds numbers as they are in memory."""
+    return sum(map(_as_binary, columns.values()))
+
+
+def as_arrow(columns: Columns) -> int:
+    """Arrow has an offset for every list, even an empty one."""
+    return as_binary(columns) + sum(24 * _lists(column.shape) for column in columns.values())
+
+
+def as_fixed_width(columns: Columns) -> int:
+    """NumPy pads every string to the longest, at four bytes for each character."""
+    padded = 0
+    for column in columns.values():
+        if isinstance(column, Ranked):
+            padded += column.indexes.size * max(map(len, column.labels.names))
+        elif not isinstance(column, np.ndarray) or column.dtype == object:
+            for part in flattened({"": column}).values():
+                if part.dtype == object:
+                    padded += part.size * max(map(len, part.flat), default=0)
+    return as_binary(columns) + 3 * 4 * padded
+
+
+def as_text(columns: Columns) -> int:
+    """Estimate the peak of writing a reply as JSON or CSV."""
+    if len(columns) == 1:
+        return _as_text(*columns.values())
+    return sum(_as_text(c) + 2 * (len(n) + 4) * slots(c.shape[:1]) for n, c in columns.items())
+
+
+def _as_binary(column: Column) -> int:
+    if isinstance(column, np.ndarray) and column.dtype != object:
+        # Protobuf holds a small number in four bytes, and may write it in ten.
+        return column.size * (4 * column.itemsize if column.dtype.kind == "f" else 32)
+    return _of_others(column, _as_binary)
+
+
+def _as_text(column: Column) -> int:
+    if not isinstance(column, np.ndarray) or column.dtype == object:
+        return _of_others(column, _as_text)
+    size, kind = column.size, column.dtype.kind
+    if size > _SAMPLE and kind in "iu":
+        sample = column.flat[:: size // _SAMPLE + 1]
+        width = max(len(str(sample.min())), len(str(sample.max()))) + 1
+    else:
+        width = _FLOAT_CHARACTERS.get(column.itemsize, 6)
+    if size:
+        return 3 * (size * width + 2 * _lists(column.shape))
+    return 16 * _lists(column.shape)  # with no values to cut it by, it is written in one piece
+
+
+def _of_others(column: Column, of_part: Callable[[Column], int]) -> int:
+    """Estimate what is written one Python object at a time."""
+    if isinstance(column, np.ndarray):
+        return _JOINED * (column.size + _lists(column.shape)) + 4 * sum(map(len, column.flat))
+    if isinstance(column, Kept):
+        return _JOINED * len(column) + 4 * _kept_characters(column.values)
+    if isinstance(column, Ranked):
+        longest = max(map(len, column.labels.names))
+        return column.indexes.size * (2 * _JOINED + 3 * longest)
+    parts = column.parts().values()
+    each = _JOINED * sum(map(len, parts)) if isinstance(column, Rows) else 0
+    return each + sum(map(of_part, parts))
+
+
+def _kept_characters(cells: Array) -> int:
+    return sum(len(cell) if type(cell) in (str, bytes) else len(str(cell)) for cell in cells)
+
+
+def _lists(shape: Sequence[int]) -> int:
+    """Count the lists inside the outermost one."""
+    total, count = 0, 1
+    for size in shape[:-1]:
+        count *= size
+        total += count
+    return total
