@@ -6,13 +6,16 @@ import re
 import time
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from benchmarks import models, report
+from tests.support.greedy import example, framed
 from tests.support.samples import npy
-from tests.support.servers import Server
+from tests.support.servers import ATTRIBUTES, MODELS, Server
 
 MEGABYTE = 2**20
 ROWS = np.random.default_rng(0).random((1000, 100)).round(4)
@@ -41,12 +44,27 @@ def bodies(megabytes: int) -> Iterator[tuple[str, str, bytes]]:
         yield "one-digit CSV", "text/csv", repeated(",".join("1" * 100), "\n")
 
 
+def short_records(megabytes: int) -> Iterator[tuple[str, str, bytes, str, dict[str, str]]]:
+    """The shorter the records, the more their Python objects weigh. Each names a test model."""
+    record = framed(example(x=1.5))
+    records = record * (megabytes * MEGABYTE // len(record))
+    regress = {ATTRIBUTES: "tfs-method=regress,tfs-signature-name=regress"}
+    yield "TFRecord, to predict", "application/x-tfrecord", records, "encoded", {}
+    yield "TFRecord, to regress", "application/x-tfrecord", records, "affine", regress
+    cities = [b"Oslo", b"007", b'"Washington, DC"']
+    rows = b"".join(b"%d,%b,%d\n" % (20 + n % 50, cities[n % 3], n) for n in range(100_000))
+    table = b"age,city,id\n" + rows * round(megabytes * MEGABYTE / len(rows))
+    yield "named CSV", "text/csv", table, "customers", {}
+
+
 def measure(
-    body: bytes | Iterable[bytes], kind: str, **headers: str
+    body: bytes | Iterable[bytes], kind: str, model: str = "", **headers: str
 ) -> tuple[int, float, float, float]:
     """On a fresh server: the status, seconds, peak growth in MB, and the slowest ping."""
     with (
-        Server(models.path("dense"), SAGEMAKER_GUNICORN_WORKERS=1).ready() as server,
+        Server(
+            MODELS / model if model else models.path("dense"), SAGEMAKER_GUNICORN_WORKERS=1
+        ).ready() as server,
         ThreadPoolExecutor() as pool,
     ):
         server.invoke([[0] * 100])
@@ -69,8 +87,11 @@ def measure(
 def main() -> None:
     rows = []
     for size in (6, 60, 200):
-        for name, kind, body in bodies(size):
-            status, seconds, peak, ping = measure(body, kind)
+        dense: Iterator[Any] = ((*case, "", {}) for case in bodies(size))
+        for name, kind, body, model, headers in chain(
+            dense, short_records(size) if size < 200 else ()
+        ):
+            status, seconds, peak, ping = measure(body, kind, model, **headers)
             growth = f"{peak:.0f} MB, {peak * MEGABYTE / len(body):.1f} x"
             rows.append((f"{size} MB of {name}", status, f"{seconds:.2f}", growth, f"{ping:.2f}"))
     block = bytes(MEGABYTE)

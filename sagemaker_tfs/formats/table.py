@@ -103,7 +103,7 @@ FORMATS = (
         suffixes=(".parquet", ".pq"),
         decode=arrow.decode_parquet,
         encode=partial(arrow.encode, arrow.PARQUET),
-        peak_of_reply=footprint.as_arrow,
+        peak_of_reply=footprint.as_parquet,
         cost=_unbounded,
         loads_to_write=True,
     ),

@@ -53,6 +53,11 @@ def as_arrow(columns: Columns) -> int:
     return as_binary(columns) + sum(24 * _lists(column.shape) for column in columns.values())
 
 
+def as_parquet(columns: Columns) -> int:
+    """Parquet's writer adds two levels to every value, and tries a dictionary first."""
+    return 2 * as_arrow(columns)
+
+
 def as_fixed_width(columns: Columns) -> int:
     """NumPy pads every string to the longest, at four bytes for each character."""
     padded = 0
@@ -91,7 +96,8 @@ def _as_text(column: Column) -> int:
         width = _FLOAT_CHARACTERS.get(column.itemsize, 6)
     if size:
         return 3 * (size * width + 2 * _lists(column.shape))
-    return 16 * _lists(column.shape)  # with no values to cut it by, it is written in one piece
+    # With no values to cut it by, it is written in one piece, and orjson builds a tree of it.
+    return 104 * _lists(column.shape)
 
 
 def _of_others(column: Column, of_part: Callable[[Column], int]) -> int:

@@ -118,7 +118,8 @@ class Parquet:
                     source, metadata=self._file.metadata, read_dictionary=[leaf]
                 )
             elif not is_nested:  # pyarrow cannot read these as a dictionary
-                rows = min(rows, _NOT_MEASURED // max(page.size for page in chunk) + 1)
+                room = min(self._limits.body_bytes, _NOT_MEASURED)
+                rows = min(rows, room // max(page.size for page in chunk) or 1)
             elif _most_text(chunk) > self._limits.body_bytes:  # and one row may hold them all
                 raise TooLarge(
                     f"column {name!r} holds lists of delta-encoded strings, which could inflate "

@@ -24,6 +24,7 @@ from sagemaker_tfs.tensors.columns import Kept
 from sagemaker_tfs.tensors.dtypes import Array, Arrays
 from sagemaker_tfs.tensors.signatures import Signature, TensorSpec
 
+_BYTES_PER_CELL, _BATCH_BYTES = 128, 16 << 20  # longer rows are charged for as they are cut
 _PLAIN_COPIES = 20  # simdjson takes that many bytes for each one of a row of digits
 _NUMBER_CHARACTERS = b"0123456789+-.eE \r"
 
@@ -151,6 +152,8 @@ class _Converter:
                     piece = csv_rows.without_trailing_spaces(piece, layout.separator, self._meter)
                 rows = csv_rows.read(piece, layout.separator, layout.padded, of_batch, line)
                 for batch in csv_rows.in_batches(rows):
+                    size = len(batch) * (layout.width + 2) * _BYTES_PER_CELL
+                    of_batch.charge(min(size, _BATCH_BYTES), "converting the CSV's cells")
                     yield self._convert(batch)
                     of_batch.release()
             of_piece.release()
