@@ -81,6 +81,12 @@ def strings(values: Sequence[bytes]) -> Array:
 
 def element_count(name: str, shape: Sequence[int], limit: int) -> int:
     """Check a shape that a client declared, before anything of that size is allocated."""
+    if (
+        len(shape) <= MAX_RANK
+        and 0 < (count := math.prod(shape)) <= limit
+        and min(shape or [0]) >= 0
+    ):
+        return count
     if len(shape) > MAX_RANK:
         raise InvalidInput(f"{name}: expected at most {MAX_RANK} dimensions, got {len(shape)}")
     if any(size < 0 for size in shape):

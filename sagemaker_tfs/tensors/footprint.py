@@ -15,7 +15,7 @@ from sagemaker_tfs.tensors.ranked import Ranked
 
 OBJECT = 64  # a small Python object, and a pointer to it
 _JOINED = 160  # a small bytes object while it is being joined to others
-_SAMPLE = 1000
+_SMALL = 1000  # values: not worth the microseconds of a closer estimate
 _FLOAT_CHARACTERS = {2: 13, 4: 13, 8: 22}  # with the comma, by the size of the type
 
 OfReply = Callable[[Columns], int]
@@ -88,9 +88,10 @@ def _as_binary(column: Column) -> int:
 def _as_text(column: Column) -> int:
     if not isinstance(column, np.ndarray) or column.dtype == object:
         return _of_others(column, _as_text)
-    size, kind = column.size, column.dtype.kind
-    if size > _SAMPLE and kind in "iu":
-        sample = column.flat[:: size // _SAMPLE + 1]
+    if 0 < (size := column.size) <= _SMALL:
+        return size * OBJECT
+    if size and column.dtype.kind in "iu":
+        sample = column.flat[:: size // _SMALL + 1]
         width = max(len(str(sample.min())), len(str(sample.max()))) + 1
     else:
         width = _FLOAT_CHARACTERS.get(column.itemsize, 6)

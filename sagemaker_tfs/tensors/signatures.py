@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from sagemaker_tfs.errors import FailedPrecondition, InvalidInput, listed, quoted
 from sagemaker_tfs.protos import tensorflow as tf
@@ -26,9 +26,13 @@ class TensorSpec:
 
     def fits(self, shape: Collection[int]) -> bool:
         return self.shape is None or (
-            len(shape) == len(self.shape)
-            and all(want in (-1, got) for want, got in zip(self.shape, shape, strict=True))
+            len(shape) == len(self.shape) and _fits(self.shape, tuple(shape))
         )
+
+
+@lru_cache(maxsize=1024)  # a model sees the same few shapes again and again
+def _fits(declared: tuple[int, ...], shape: tuple[int, ...]) -> bool:
+    return all(want in (-1, got) for want, got in zip(declared, shape, strict=True))
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +53,8 @@ class Signature:
         return next(iter(self.inputs.values()))
 
     def check_input_names(self, names: Collection[str]) -> None:
-        given = set(names)
+        if (given := set(names)) == self.inputs.keys():
+            return
         if not self.inputs.keys() - self.optional_inputs <= given <= self.inputs.keys():
             raise InvalidInput(
                 f"signature {self.name!r} expects the inputs {listed(self.inputs)}, "

@@ -1,5 +1,7 @@
 """Arrays to and from TensorProto, with no Python object per number where the wire allows."""
 
+from functools import lru_cache
+
 import numpy as np
 
 from sagemaker_tfs.budget import UNMETERED, Meter
@@ -9,13 +11,14 @@ from sagemaker_tfs.protos.packed import PackedTensor
 from sagemaker_tfs.tensors import dtypes, footprint
 from sagemaker_tfs.tensors.dtypes import Array, Arrays, DType
 
-_PACKED_FIELDS = frozenset(PackedTensor.DESCRIPTOR.fields_by_name)
+_PACKED_FIELDS = {field.name: field.number for field in PackedTensor.DESCRIPTOR.fields}
 _TENSOR_CONTENT = 4
 _MOST_REPEATS = 1 << 22
 _LARGEST_MESSAGE = 2**31 - 1
 _ELEMENTS_AT_ONCE = 65_536
 _STRINGS_AT_ONCE = 4096
 _STRING_COPIES = 4
+_TOO_SMALL_TO_COUNT = 4096
 
 Pieces = list[bytes | memoryview]
 
@@ -34,7 +37,8 @@ def to_array(
         raise InvalidInput(f"{problem}: expected numbers, booleans or strings, got {dtype.name}")
     shape = [dim.size for dim in proto.tensor_shape.dim]
     count = dtypes.element_count(problem, shape, max_elements)
-    meter.charge(footprint.of_tensor(shape, dtype), f"input {name!r}")
+    if (needed := footprint.of_tensor(shape, dtype)) > _TOO_SMALL_TO_COUNT:
+        meter.charge(needed, f"input {name!r}")
     if content := content or proto.tensor_content:
         if dtype.kind == "string":
             return dtypes.strings(_split_strings(problem, content, count)).reshape(shape)
@@ -69,11 +73,12 @@ def from_packed(name: str, packed: PackedTensor) -> Array:
 
 def fill_typed(proto: tf.TensorProto, array: Array) -> None:
     """Write the typed repeated field, as TF Serving does in its replies."""
-    dtype = _fill_header(proto, array)
-    if dtype.field in _PACKED_FIELDS:
-        packed = PackedTensor(**{dtype.field: array.tobytes()})
-        proto.MergeFromString(packed.SerializeToString())
+    dtype = dtypes.of(array)
+    header = _header(dtype, array.shape)
+    if number := _PACKED_FIELDS.get(dtype.field):
+        proto.MergeFromString(b"".join([header, *_delimited(number, [dtypes.raw_bytes(array)])]))
         return
+    proto.MergeFromString(header)
     flat = array.reshape(-1)
     if dtype.field == "half_val":
         flat = flat.view(np.uint16)
@@ -91,13 +96,11 @@ def append_map(head: bytes, number: int, arrays: Arrays) -> bytes:
     pieces: Pieces = [head]
     ends, size = {}, len(head)
     for name, array in arrays.items():
-        proto = tf.TensorProto()
-        _fill_header(proto, array)
         if array.dtype == object:
             content = _string_values(array.reshape(-1))
         else:
             content = _delimited(_TENSOR_CONTENT, [dtypes.raw_bytes(array)])
-        tensor: Pieces = [proto.SerializeToString(), *content]
+        tensor: Pieces = [_header(dtypes.of(array), array.shape), *content]
         entry = _delimited(number, _delimited(1, [name.encode()]) + _delimited(2, tensor))
         pieces += entry
         ends[name] = size = size + sum(map(len, entry))
@@ -126,13 +129,15 @@ def _delimited(number: int, pieces: Pieces) -> Pieces:
     return [bytes(head), *pieces]
 
 
-def _fill_header(proto: tf.TensorProto, array: Array) -> DType:
-    dtype = dtypes.of(array)
+@lru_cache(maxsize=1024)
+def _header(dtype: DType, shape: tuple[int, ...]) -> bytes:
+    """Serialize a tensor's type and shape."""
+    proto = tf.TensorProto()
     proto.dtype = dtype.enum  # type: ignore[assignment]
     proto.tensor_shape.SetInParent()
-    for size in array.shape:
+    for size in shape:
         proto.tensor_shape.dim.add(size=size)
-    return dtype
+    return proto.SerializeToString()
 
 
 def _typed_values(proto: tf.TensorProto, dtype: DType) -> Array:

@@ -39,10 +39,13 @@ def decode(body: Body, signature: Signature) -> Inputs:
     text = text.removeprefix(codecs.BOM_UTF8)
     view = _view(text, signature)
     has_features = view is not signature and bool(signature.traits.features)
-    expected = Expected(view, options, needs_names=has_features or len(view.inputs) > 1)
-    is_bare = not (header or expected.needs_names or options.columns or options.keep)
-    if is_bare and (plain := _one_plain_piece(text, expected.spec, body.limits)) is not None:
-        return _as_inputs({expected.spec.name: plain}, view)
+    needs_names = has_features or len(view.inputs) > 1
+    if not (header or needs_names or options.columns or options.keep):
+        (spec,) = view.inputs.values()
+        if (plain := _one_plain_piece(text, spec, body.limits)) is not None:
+            array = _shaped(plain, spec, by_name=False)
+            return Inputs({spec.name: array}, is_table=True, is_one_record=not array.ndim)
+    expected = Expected(view, options, needs_names)
     scratch = Scratch(body.meter)
     layout = csv_layout.detect(text, expected, header, body.is_piece, scratch)
     scratch.release()
@@ -87,7 +90,7 @@ def _one_plain_piece(text: bytes, spec: TensorSpec, limits: Limits) -> Array | N
     if not 0 < len(text) <= PIECE_BYTES:
         return None
     table = _plain_numbers(text, ",", text.partition(b"\n")[0].count(b",") + 1, spec)
-    if table is not None:
+    if table is not None and table.size > limits.tensor_elements:
         dtypes.element_count(f"input {spec.name!r}", table.shape, limits.tensor_elements)
     return table
 
@@ -251,6 +254,8 @@ def _as_inputs(tables: Arrays, signature: Signature) -> Inputs:
 
 
 def _shaped(table: Array, spec: TensorSpec, by_name: bool) -> Array:
+    if not by_name and table.shape[1] > 1 and len(spec.shape or ()) < 3:
+        return table
     if spec.shape == () and table.size == 1:
         return table.reshape(())
     array = named.shaped(table, spec, by_name)

@@ -5,22 +5,39 @@ import math
 import re
 from collections.abc import Iterator
 
+import numpy as np
+
 from sagemaker_tfs.formats import lines
 from sagemaker_tfs.formats.interface import Answer, Joining
 from sagemaker_tfs.formats.json import writer as json_writer
 from sagemaker_tfs.tensors.columns import Column, Columns, Kept, Rows, Sparse
 from sagemaker_tfs.tensors.ranked import Ranked
 
+_SHORT = 4096  # values
 _NEEDS_QUOTES = re.compile(rb'[",\r\n]|^$|^\s|\s$')
 
 
 def encode(answer: Answer, joining: Joining | None) -> bytes:
+    if len(answer.arrays) == 1 and joining is None:
+        (array,) = answer.arrays.values()
+        if _is_short_table(array):  # as JSON, it differs only in its brackets
+            return json_writer.tensor("", array)[2:-2].replace(b"],[", b"\n") + b"\n"
+
     def parts() -> Iterator[list[bytes]]:
         for part in json_writer.in_parts(answer):
             answer.meter.check()
             yield records(part.arrays, joining is not None)
 
     return lines.write(parts(), lambda: header(answer.arrays), joining)
+
+
+def _is_short_table(column: Column) -> bool:
+    return (
+        isinstance(column, np.ndarray)
+        and column.ndim == 2
+        and column.dtype.kind in "fiub"
+        and 0 < column.size <= _SHORT
+    )
 
 
 def records(arrays: Columns, one_line_each: bool = False) -> list[bytes]:

@@ -83,7 +83,7 @@ def from_document(value: Any, binary: memoryview) -> InferRequest:
         name = _get(entry, "name", str, f"input {index}")
         where = f"input {quoted(name)}"
         shape = _get(entry, "shape", list, where)
-        if not all(type(size) is int for size in shape):
+        if not set(map(type, shape)) <= {int}:
             raise InvalidInput(f"{where}: expected 'shape' as integers, got {quoted(shape)}")
         size = _parameters(entry).get("binary_data_size")
         if (size is None) == ("data" not in entry):
@@ -154,13 +154,13 @@ def _get(entry: dict[str, Any], key: str, kind: type[_T], where: str, default: A
     value = default if value is None else value
     if not isinstance(value, kind):
         raise InvalidInput(f"{where}: expected {key!r} as {kind_of(kind())}, got {kind_of(value)}")
-    if isinstance(value, str):
+    if isinstance(value, str) and not value.isascii():
         to_bytes(value, f"{where}: {key!r}")
     return value
 
 
 def _parameters(entry: dict[str, Any]) -> dict[str, Any]:
-    return _get(entry, "parameters", dict, "the request", {})
+    return _get(entry, "parameters", dict, "the request", {}) if "parameters" in entry else {}
 
 
 def _objects(document: dict[str, Any], key: str, required: bool) -> list[dict[str, Any]]:

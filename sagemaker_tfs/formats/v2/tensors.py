@@ -3,7 +3,7 @@
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -34,15 +34,14 @@ _TYPED_FIELDS = {
 }
 
 
-@dataclass(frozen=True)
-class InputTensor:
+class InputTensor(NamedTuple):
     name: str
     datatype: str
     shape: Sequence[int]
     data: Any  # a memoryview of raw bytes, gRPC's typed contents, or parsed JSON
 
 
-@dataclass
+@dataclass(slots=True)
 class InferRequest:
     id: str = ""
     parameters: dict[str, Any] = field(default_factory=dict)
@@ -79,7 +78,7 @@ def decode(
     signature.check_input_names(names)
     if len(set(names)) < len(names):
         raise InvalidInput(f"expected each input once, got {listed(names)}")
-    if any("classification" in parameters for _, parameters in request.outputs):
+    if request.outputs and any("classification" in parameters for _, parameters in request.outputs):
         raise InvalidInput("the classification extension is not supported")
     scale = request.text_parameter("image_scale")
     if scale not in ("", *images.IMAGE_SCALES):
@@ -122,7 +121,7 @@ def _decode(
         raise InvalidInput(f"{name}: expected datatype {expected}, got {quoted(tensor.datatype)}")
     if not is_image and not spec.fits(shape):
         raise InvalidInput(f"{name}: expected shape {list(spec.shape or ())}, got {shape}")
-    sent = TensorSpec(spec.name, dtype, None)
+    sent = TensorSpec(spec.name, dtype, None) if is_image else spec  # only its type is read
     if isinstance(tensor.data, memoryview):
         if dtype.kind == "string":  # what the bytes can hold, since a wrong shape is a 400
             most = min(count, len(tensor.data) // _LENGTH.size)
