@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Protocol, TypeVar
 
 from sagemaker_tfs.core.backend import Backend, ModelVersion, PredictCall, Prediction, Target
@@ -74,7 +75,8 @@ class Inference:
         least_cost: int = 0,
     ) -> _T:
         """Charge for writing a reply. Whoever sends it counts the reply itself."""
-        peak = peak_of(arrays)
+        size = sum([array.nbytes for array in arrays.values()])  # strings take a while to measure
+        peak = self.compute(size // 16, partial(peak_of, arrays), context)
         if peak <= _QUICK_BYTES and not least_cost:
             return work()
         context.charge(peak, "writing the reply")

@@ -63,7 +63,7 @@ def as_fixed_width(columns: Columns) -> int:
     padded = 0
     for column in columns.values():
         if isinstance(column, Ranked):
-            padded += column.indexes.size * max(map(len, column.labels.names))
+            padded += column.indexes.size * column.labels.longest
         elif not isinstance(column, np.ndarray) or column.dtype == object:
             for part in flattened({"": column}).values():
                 if part.dtype == object:
@@ -108,8 +108,7 @@ def _of_others(column: Column, of_part: Callable[[Column], int]) -> int:
     if isinstance(column, Kept):
         return _JOINED * len(column) + 4 * _kept_characters(column.values)
     if isinstance(column, Ranked):
-        longest = max(map(len, column.labels.names))
-        return column.indexes.size * (2 * _JOINED + 3 * longest)
+        return column.indexes.size * (2 * _JOINED + 3 * column.labels.longest)
     parts = column.parts().values()
     each = _JOINED * sum(map(len, parts)) if isinstance(column, Rows) else 0
     return each + sum(map(of_part, parts))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from sagemaker_tfs.tensors import dtypes
 from sagemaker_tfs.tensors.columns import Rows
@@ -16,6 +17,10 @@ class Labels:
 
     names: tuple[bytes, ...]
     _spelled: dict[Spelling, Array] = field(default_factory=dict, compare=False, repr=False)
+
+    @cached_property
+    def longest(self) -> int:
+        return max(map(len, self.names), default=0)
 
     def spelled(self, spelling: Spelling) -> Array:
         """Return every name as a format writes it. Only the first request does the work."""

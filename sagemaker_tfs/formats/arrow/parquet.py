@@ -80,7 +80,7 @@ class Parquet:
                 self._measure(leaf, leaves[leaf].name, chunks, measured)
             measured.charge(_GROWTH)
         else:
-            decoded.spend(sum(most.values()))
+            self._meter.charge(_GROWTH * sum(most.values()), "the table's strings")
         if padded:
             self._measure_padding(padded, decoded)
         decoded.charge(_GROWTH)

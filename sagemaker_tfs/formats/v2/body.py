@@ -154,8 +154,9 @@ def _get(entry: dict[str, Any], key: str, kind: type[_T], where: str, default: A
     value = default if value is None else value
     if not isinstance(value, kind):
         raise InvalidInput(f"{where}: expected {key!r} as {kind_of(kind())}, got {kind_of(value)}")
-    if isinstance(value, str) and not value.isascii():
-        to_bytes(value, f"{where}: {key!r}")
+    text: Any = value
+    if kind is str and not text.isascii():
+        to_bytes(text, f"{where}: {key!r}")
     return value
 
 
