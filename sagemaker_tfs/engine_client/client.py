@@ -17,7 +17,7 @@ from sagemaker_tfs.models.names import ModelRef
 from sagemaker_tfs.protos import serving
 from sagemaker_tfs.state.counters import InFlight
 from sagemaker_tfs.state.table import EngineAddress, ModelEntry, ModelTable, SharedTable
-from sagemaker_tfs.tensors import signatures
+from sagemaker_tfs.tensors import footprint, signatures
 from sagemaker_tfs.transport.loop_grpc import LARGEST_REQUEST
 from sagemaker_tfs.transport.pool import Lost, NotSent
 from sagemaker_tfs.transport.threads import Threads
@@ -85,7 +85,7 @@ class EngineClient:
         version = model.version
         if version not in entry.versions:  # retired while the body was being decoded
             version = entry.resolve(ref)
-        size = sum([array.nbytes for array in call.inputs.values()])
+        size = footprint.of_request(call.inputs)
         context.charge(size, "the request to the engine")
         request = self._computed(size, context, predicts.write, call, version)
         context.refund(size)  # the inputs now point into the request

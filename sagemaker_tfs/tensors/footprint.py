@@ -10,7 +10,7 @@ from itertools import takewhile
 import numpy as np
 
 from sagemaker_tfs.tensors.columns import Column, Columns, Kept, Rows, flattened
-from sagemaker_tfs.tensors.dtypes import Array, DType
+from sagemaker_tfs.tensors.dtypes import Array, Arrays, DType
 from sagemaker_tfs.tensors.ranked import Ranked
 
 OBJECT = 64  # a small Python object, and a pointer to it
@@ -41,6 +41,14 @@ def of_empty(shape: Sequence[int]) -> int:
 def of_objects(shape: Sequence[int]) -> int:
     """Estimate an array as nested Python lists."""
     return OBJECT * (slots(shape) + _lists(shape))
+
+
+def of_request(inputs: Arrays) -> int:
+    """Estimate the peak of writing inputs for an engine. Strings go in runs, which are joined."""
+    size = 0
+    for array in inputs.values():
+        size += array.nbytes + (2 * sum(map(len, array.flat)) if array.dtype.hasobject else 0)
+    return size
 
 
 def as_binary(columns: Columns) -> int:

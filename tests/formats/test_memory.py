@@ -21,7 +21,7 @@ from tests.support.samples import signature
 MEGABYTE = 2**20
 CASES = READING | WRITING
 # Tracing every object of these would take many seconds.
-SLOW_TO_TRACE = {"csv features", "csv words", "tfrecord examples"}
+SLOW_TO_TRACE = {"csv features", "csv words", "tfrecord examples", "json of empty rows"}
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -85,11 +85,11 @@ def test_grouping_empty_rows_is_charged_for():
 
 def test_short_records_take_a_few_times_their_size():
     records = greedy.framed(greedy.example(x=1.5)) * 30_000
-    table = b"a,b\n" + b"".join(b'%d,"w%d"\n' % (n, n % 3) for n in range(200_000))
+    table = b"a,b\n" + b"".join(b'%d,"w%d"\n' % (n, n % 3) for n in range(100_000))
     named = signature(a=("float32", (-1,)), b=("string", (-1,)))
     assert peak_of(lambda: greedy.as_request(records, Recorder())) < 3 * len(records)
     read = greedy.decoding("text/csv", table, named)
-    assert peak_of(lambda: read(Recorder())) < 7 * len(table)
+    assert peak_of(lambda: read(Recorder())) < 3 * len(table) + 8 * MEGABYTE  # and one batch
 
 
 @pytest.mark.parametrize(

@@ -64,7 +64,8 @@ def in_batches(rows: Iterator[Row]) -> Iterator[list[Row]]:
         batch.append(row)
         if (cells := cells + len(row[1])) > _CELLS_AT_ONCE:
             yield batch
-            batch, cells = [], 0
+            batch.clear()  # or the caller would still hold it while the next is cut
+            cells = 0
     if batch:
         yield batch
 
