@@ -1,6 +1,7 @@
 """Write one record on each line."""
 
 import codecs
+import io
 from collections.abc import Callable, Iterable
 from itertools import chain
 
@@ -16,7 +17,9 @@ def write(
     if joining and joining.request is not None:
         records = list(chain.from_iterable(parts))
         parts = [_line_for_line(records, header(), joining.request, joining.lines)]
-    return b"".join(b"\n".join([*lines, b""]) for lines in parts)
+    written = io.BytesIO()  # joining the parts would hold the reply twice
+    written.writelines(b"\n".join([*lines, b""]) for lines in parts)
+    return written.getvalue()
 
 
 def peak_of_joining(request: bytes) -> int:
