@@ -29,6 +29,7 @@ _SWITCHES = {
     **dict.fromkeys(("false", "0", "no", "off"), False),
 }
 _INT32_MAX = 2**31 - 1
+_MOST_REST_THREADS = 128
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,11 @@ class EngineSettings:
     gpu_memory_margin: float
     models_each: int
     freeze_seconds: float
+
+    @property
+    def batches(self) -> bool:
+        """Only by hand, since TF Serving's batcher lets one request fail the others."""
+        return bool({"--enable_batching", "--enable_batching=true"} & set(self.extra_args))
 
 
 @dataclass(frozen=True)
@@ -105,6 +111,11 @@ class Settings:
     batching: Batching | None
     limits: Limits
     execution_parameters: dict[str, int | str] = field(hash=False)
+
+    @property
+    def max_relayed(self) -> int:
+        """By each worker at once. An engine has a REST thread for each, so none waits in it."""
+        return min(self.max_running, _MOST_REST_THREADS // self.workers)
 
 
 class Variables:

@@ -32,7 +32,7 @@ def answer(
     name = tfs_json.signature_name(document)
     if relay or method == "predict":
         target = inference.target(ref, name, context)
-        if relay and tfs_json.reads_alike_in_tfs(target.signature):
+        if relay and can_relay(relay, target, request, context):
             return _relayed(inference, relay, target, method, request, context)
     if method == "predict":
         inputs = inference.decode(
@@ -93,6 +93,12 @@ def relay_for(inference: Inference, method: str, request: JsonRequest) -> Relay 
     if method != "predict" and "context" in request.document:
         return None  # the engine copies it for each example, and only decoding can count that
     return None if text.startswith(b"\xef") else relay  # TF Serving refuses a BOM
+
+
+def can_relay(relay: Relay, target: Target, request: JsonRequest, context: RequestContext) -> bool:
+    return tfs_json.reads_alike_in_tfs(target.signature) and relay.is_open(
+        target.model, len(request.text), context
+    )
 
 
 def _relayed(

@@ -33,7 +33,7 @@ def may_relay(target: Target, shapes: Shapes, form: str) -> bool:
         return True
     keys = lessons.kind_key(signature, shapes, form), lessons.exact_key(signature, shapes, form)
     lesson = model.lessons.get(keys[0]) or model.lessons.get(keys[1]) or FITTED
-    return lesson.works_as_it_came and not (lesson.ranks and model.engine_batches)
+    return lesson.works_as_it_came
 
 
 def run(

@@ -26,6 +26,7 @@ class Relay:
     """Sends TF Serving's JSON to an engine as it came."""
 
     send: Callable[[ModelVersion, str, bytes, RequestContext], bytes]
+    is_open: Callable[[ModelVersion, int, RequestContext], bool]  # for a body of this size, now
     max_bytes: int
     methods: tuple[str, ...]
 

@@ -3,6 +3,7 @@
 Engines do not check declared shapes, so only a run shows whether a graph takes another.
 """
 
+import math
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 
@@ -47,6 +48,7 @@ class Lessons:
         self._learned: dict[Hashable, Lesson] = {}
         self.get = self._learned.get
         self.uneven: set[str] = set()  # signatures that have been sent rows of different shapes
+        self.too_large_to_relay = math.inf  # a body's size, from which replies have been large
 
     def learn(self, key: Hashable, lesson: Lesson) -> None:
         if len(self._learned) >= _MOST_LESSONS:

@@ -50,7 +50,9 @@ def _relayed(
 ) -> bytes | None:
     """Return None if the request needs more than TF Serving does."""
     relay, signature = documents.relay_for(inference, "predict", request), target.signature
-    if not relay or not tfs_json.reads_alike_in_tfs(signature) or target.options is not NO_OPTIONS:
+    if not relay or target.options is not NO_OPTIONS:
+        return None
+    if not documents.can_relay(relay, target, request, context):
         return None
     shapes = tfs_json.outline(request.document, signature)
     form = "rows" if "instances" in request.document else "columns"

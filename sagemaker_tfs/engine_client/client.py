@@ -22,6 +22,8 @@ from sagemaker_tfs.transport.loop_grpc import LARGEST_REQUEST
 from sagemaker_tfs.transport.pool import Lost, NotSent
 from sagemaker_tfs.transport.threads import Threads
 
+_NEARLY_ALL = 0.9
+_LARGE_REPLY = 256 * 1024  # of JSON, which an engine is slow to write
 _T = TypeVar("_T")
 _Reply = TypeVar("_Reply", bound=Message)
 
@@ -31,11 +33,14 @@ def _no_engine(entry: ModelEntry) -> Unavailable:
 
 
 class EngineClient:
-    def __init__(self, shared: SharedTable, in_flight: InFlight, threads: int) -> None:
+    def __init__(
+        self, shared: SharedTable, in_flight: InFlight, threads: int, max_relayed: int = 0
+    ) -> None:
         self._shared = shared
         self._in_flight = in_flight
         self._balancer = Balancer(in_flight)
         self._threads = Threads(threads)
+        self._max_relayed, self._relayed = max_relayed, 0
         self._table = ModelTable()
         self._links: dict[int, Link] = {}
         self._versions: dict[int, ModelVersion] = {}
@@ -82,6 +87,10 @@ class EngineClient:
     def predict(self, call: PredictCall, context: RequestContext) -> Prediction:
         ref, model, signature = call.target
         entry = self.table().find(ref)  # engines may have come and gone since it was resolved
+        if model.engine_batches and any(array.shape[:1] == (0,) for array in call.inputs.values()):
+            raise InvalidInput(  # it would hang, and then fail the next request
+                "expected at least one row, since the engine has --enable_batching; got none"
+            )
         version = model.version
         if version not in entry.versions:  # retired while the body was being decoded
             version = entry.resolve(ref)
@@ -117,6 +126,15 @@ class EngineClient:
         entry = self._pin(first_task(request), context)
         return self._call(entry, "MultiInference", request, serving.MultiInferenceResponse, context)
 
+    def may_relay(self, model: ModelVersion, size: int, context: RequestContext) -> bool:
+        """REST carries no deadline: the engine gives a whole new one once a thread is free."""
+        return (
+            self._relayed < self._max_relayed
+            and context.deadline - context.mark > _NEARLY_ALL * context.timeout
+            and size < model.lessons.too_large_to_relay
+            and not model.engine_batches
+        )
+
     def relay(
         self, model: ModelVersion, method: str, body: bytes, context: RequestContext
     ) -> bytes:
@@ -124,7 +142,17 @@ class EngineClient:
         entry = self.table().find(model.ref)
         if model.stateful:
             context.has_changed_state = True
-        return self._on_engine(entry, Link.post, path, body, context)
+        self._relayed += 1
+        try:
+            reply = self._on_engine(entry, Link.post, path, body, context)
+        finally:
+            context.when_settled(self._end_relay)
+        if len(reply) > _LARGE_REPLY:
+            model.lessons.too_large_to_relay = len(body) * _LARGE_REPLY / len(reply)
+        return reply
+
+    def _end_relay(self) -> None:
+        self._relayed -= 1
 
     def lend(self, entry: ModelEntry) -> EngineAddress:
         """Pick an engine for a script to call, and count it as busy until `give_back`."""

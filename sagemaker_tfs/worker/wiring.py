@@ -31,7 +31,9 @@ class Wiring:
     def __init__(self, settings: Settings, folder: Path, slot: int) -> None:
         in_flight = InFlight(folder, settings.workers)
         in_flight.act_as(slot)
-        engines = EngineClient(SharedTable(folder), in_flight, settings.max_running + 8)
+        engines = EngineClient(
+            SharedTable(folder), in_flight, settings.max_running + 8, settings.max_relayed
+        )
         metrics = Metrics(folder, slot, settings.workers, engines.table)
         self.settings = settings
         self.folder, self.slot = folder, slot
@@ -57,5 +59,5 @@ def _inference(settings: Settings, engines: EngineClient, metrics: Metrics) -> I
         relayed = relayed[1:]
     # A body has fewer elements than bytes, so a relayed one is within that limit too.
     relay_bytes = min(settings.relay_bytes, settings.limits.tensor_elements)
-    relay = Relay(engines.relay, relay_bytes, relayed)
+    relay = Relay(engines.relay, engines.may_relay, relay_bytes, relayed)
     return Inference(backend, Rules(settings.limits), Threads(_FORMAT_THREADS), relay)

@@ -21,7 +21,6 @@ class EngineGroup:
     def __init__(
         self,
         workspace: Workspace,
-        batches: bool,
         on_lost: Callable[[str], None] | None = None,
         on_failure: Callable[[str], None] | None = None,
     ) -> None:
@@ -30,7 +29,6 @@ class EngineGroup:
         `on_failure` hears of each death and failed restart. Without it, a crash loop ends the
         server.
         """
-        self.batches = batches
         self._is_withdrawn = False
         self._on_lost = on_lost
         self._lock = threading.Lock()
@@ -39,7 +37,7 @@ class EngineGroup:
         self._wanted: dict[str, StagedModel] = {}  # what a reload sends
         self._proven: dict[str, StagedModel] = {}  # what a restart loads
         self.keepers = [
-            EngineKeeper(workspace, assignment, self._models_to_restore, batches, on_failure)
+            EngineKeeper(workspace, assignment, self._models_to_restore, on_failure)
             for assignment in workspace.assignments
         ]
 

@@ -24,14 +24,12 @@ class EngineKeeper(Keeper):
         workspace: Workspace,
         assignment: Assignment,
         models: Callable[[], list[StagedModel]],
-        batches: bool,
         on_failure: Callable[[str], None] | None,
     ) -> None:
         self._folder = workspace.new_folder("engine")
         super().__init__(workspace, self._folder.name.replace("-", " "))
         self._assignment = assignment
         self._models = models
-        self._batches = batches
         self._on_failure = on_failure
         self._leases: list[ports.Lease] = []
         self._silent_seconds = 0.0
@@ -96,9 +94,7 @@ class EngineKeeper(Keeper):
         return ports.lease_pair(settings.safe_ports, (settings.port, settings.grpc_port))
 
     def _spawn(self, leases: list[ports.Lease], models: list[StagedModel]) -> EngineProcess:
-        return EngineProcess(
-            self.workspace, self._assignment, leases, models, self._folder, self._batches
-        )
+        return EngineProcess(self.workspace, self._assignment, leases, models, self._folder)
 
     def _replace(self, old: EngineProcess) -> str | None:
         """A stuck engine still serves, so it goes only when its successor is ready."""

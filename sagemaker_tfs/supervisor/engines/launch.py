@@ -129,7 +129,7 @@ def flags(
         "rest_api_timeout_in_ms": max(round(settings.timeout * 1000), 1),
         # Calls beyond this quota are refused, not queued. Threads start only when needed.
         "grpc_max_threads": 2 * at_once + 64,
-        "rest_api_num_threads": max(4 * settings.cpus, min(at_once, 128) + 2),
+        "rest_api_num_threads": max(4 * settings.cpus, settings.workers * settings.max_relayed + 2),
         "tensorflow_intra_op_parallelism": settings.engine.intra_op_threads or quota,
         "tensorflow_inter_op_parallelism": settings.engine.inter_op_threads
         or (quota and max(quota, 2)),

@@ -57,7 +57,6 @@ class EngineProcess:
         leases: list[Lease],
         models: Collection[StagedModel],
         folder: Path,
-        batches: bool,
     ) -> None:
         self._settings = settings = workspace.settings
         self.address = EngineAddress(next(workspace.serials), leases[1].port, leases[0].port)
@@ -68,7 +67,7 @@ class EngineProcess:
         self._config = engine_config.server_config([model.config() for model in models])
         config, batching = folder / "models.config", None
         engine_config.write(config, self._config)
-        if batches and settings.batching:
+        if settings.engine.batches and settings.batching:
             batching = folder / "batching.config"
             engine_config.write(batching, engine_config.batching_parameters(settings.batching))
         flags = launch.flags(settings, (leases[0].port, leases[1].port), config, batching)

@@ -85,7 +85,10 @@ class Catalog:
                     return
 
     def _write(self) -> None:
-        entries = {name: _entry(served) for name, served in self.models.copy().items()}
+        entries = {
+            name: _entry(served, self._workspace.settings.engine.batches)
+            for name, served in self.models.copy().items()
+        }
         restarts = dict(self._workspace.restarts)
         try:
             self._shared.publish(
@@ -104,7 +107,7 @@ class Catalog:
         return f"{down[0]} is down and is being restarted" if down else None
 
 
-def _entry(served: Served) -> ModelEntry:
+def _entry(served: Served, engine_batches: bool) -> ModelEntry:
     model = served.model
     return ModelEntry(
         name=model.name,
@@ -112,14 +115,7 @@ def _entry(served: Served) -> ModelEntry:
         versions={number: version.entry for number, version in model.versions.items()},
         labels=model.labels,
         engines=served.group.addresses(),
-        engine_batches=served.group.batches,
+        engine_batches=engine_batches,
         script=served.script.address() if served.script else None,
         script_hint=served.script_hint,
     )
-
-
-def engine_should_batch(workspace: Workspace, script: ScriptGroup | None) -> bool:
-    """Batch in one place only: the front end, unless a script's calls go past it."""
-    settings = workspace.settings
-    by_hand = {"--enable_batching", "--enable_batching=true"} & set(settings.engine.extra_args)
-    return bool(by_hand or (settings.batching and script and script.calls_engine))

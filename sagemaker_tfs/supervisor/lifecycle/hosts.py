@@ -23,7 +23,6 @@ _LARGE = 4
 class Tenant:
     model: StagedModel
     size: int  # on all the engines of a group
-    batches: bool
     evict: Callable[[str], None]  # takes the cause, and returns at once
     state: Literal["loading", "loaded", "moving", "leaving"] = "loading"
     host: "Host | None" = None
@@ -33,11 +32,9 @@ class Tenant:
 class Host:
     """A group of engines, with what decides which models go there."""
 
-    def __init__(
-        self, workspace: Workspace, batches: bool, on_failure: Callable[["Host", str], None]
-    ) -> None:
+    def __init__(self, workspace: Workspace, on_failure: Callable[["Host", str], None]) -> None:
         self.group = EngineGroup(
-            workspace, batches, self._on_lost, lambda trouble: on_failure(self, trouble)
+            workspace, self._on_lost, lambda trouble: on_failure(self, trouble)
         )
         self.tenants: dict[str, Tenant] = {}
         self.is_private = False  # kept for one model
@@ -152,7 +149,7 @@ class Hosts:
         """
         sizes = [tenant.size for tenant in tenants]
         with self._reserve(tenants[0].model.name, self._engine_size + sum(sizes), max(sizes)):
-            host = Host(self._workspace, tenants[0].batches, self.on_failure)
+            host = Host(self._workspace, self.on_failure)
             host.is_closed = True
             host.tenants = {tenant.model.name: tenant for tenant in tenants}
             self._start(host, [tenant.model for tenant in tenants])
@@ -210,7 +207,7 @@ class Hosts:
                 refusal = error
                 continue
             if host is None:
-                host = Host(self._workspace, tenant.batches, self.on_failure)
+                host = Host(self._workspace, self.on_failure)
                 host.is_private = alone or is_large
                 self._hosts.append(host)
             return host
@@ -221,9 +218,7 @@ class Hosts:
         return [
             host
             for host in self._hosts
-            if not (host.is_closed or host.is_private)
-            and len(host.tenants) < most
-            and (host.group.batches == tenant.batches or self.only_one)
+            if not (host.is_closed or host.is_private) and len(host.tenants) < most
         ]
 
     def _any_moving(self) -> bool:

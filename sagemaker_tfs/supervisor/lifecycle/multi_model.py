@@ -13,7 +13,7 @@ from sagemaker_tfs import errors
 from sagemaker_tfs.models import script_files
 from sagemaker_tfs.models.discovery import Layout, Model
 from sagemaker_tfs.supervisor.lifecycle import memory, sources, staging
-from sagemaker_tfs.supervisor.lifecycle.catalog import Catalog, Served, engine_should_batch
+from sagemaker_tfs.supervisor.lifecycle.catalog import Catalog, Served
 from sagemaker_tfs.supervisor.lifecycle.hosts import Hosts, Tenant
 from sagemaker_tfs.supervisor.lifecycle.isolation import Isolation
 from sagemaker_tfs.supervisor.lifecycle.reclaiming import Reclaimer
@@ -118,7 +118,7 @@ class MultiModel:
             with self._memory.reserve(name, script_size):
                 script = ScriptGroup(workspace, path, evict)
             undo.callback(script.stop)
-        tenant = Tenant(staged, size, engine_should_batch(workspace, script), evict)
+        tenant = Tenant(staged, size, evict)
         self._with_room(lambda: self._isolation.load(tenant))
         undo.callback(self._hosts.leave, name)
         self._with_room(lambda: self._memory.check(name))  # the estimate may have been low

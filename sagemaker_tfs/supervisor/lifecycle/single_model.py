@@ -8,7 +8,7 @@ from sagemaker_tfs.models import samples, script_files
 from sagemaker_tfs.models.discovery import Model
 from sagemaker_tfs.supervisor.engines.group import EngineGroup
 from sagemaker_tfs.supervisor.lifecycle import sources, staging
-from sagemaker_tfs.supervisor.lifecycle.catalog import Catalog, Served, engine_should_batch
+from sagemaker_tfs.supervisor.lifecycle.catalog import Catalog, Served
 from sagemaker_tfs.supervisor.processes.script_group import ScriptGroup
 from sagemaker_tfs.supervisor.workspace import Workspace
 from sagemaker_tfs.tensors.signatures import DEFAULT_SIGNATURE
@@ -36,7 +36,7 @@ def start(workspace: Workspace, catalog: Catalog, origin: str) -> list[str]:
     ]
     # First, because its handlers decide where batching happens.
     script = ScriptGroup(workspace, script_path) if script_path else None
-    group = EngineGroup(workspace, engine_should_batch(workspace, script))
+    group = EngineGroup(workspace)
     group.start(staged)
     catalog.default_model = default
     catalog.models = {

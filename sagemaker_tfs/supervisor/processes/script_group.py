@@ -105,10 +105,6 @@ class ScriptGroup:
             raise
         self._functions = self.keepers[0].functions
 
-    @property
-    def calls_engine(self) -> bool:
-        return False  # while batching is on, its calls go to the workers
-
     def address(self) -> ScriptAddress:
         sockets = tuple(keeper.socket for keeper in self.keepers if keeper.up)
         return ScriptAddress(sockets, reads_body=self._functions != ["output_handler"])
