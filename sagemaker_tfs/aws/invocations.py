@@ -18,13 +18,18 @@ from sagemaker_tfs.errors import SetupError
 log = logging.getLogger(__name__)
 POLL_SECONDS = 1.0
 MOST_ASYNC_BYTES = 1 << 30
+_BUSY = ("ThrottlingException", "ModelNotReadyException", "ServiceUnavailable")
 
 
 class Invoker:
-    def __init__(self, session: boto3.Session, name: str) -> None:
+    def __init__(self, session: boto3.Session, name: str, connections: int = 1) -> None:
         self._session, self._name = session, name
         # No retries, since a model may have state.
-        config = Config(read_timeout=ASYNC_SECONDS, retries={"total_max_attempts": 1})
+        config = Config(
+            read_timeout=ASYNC_SECONDS,
+            retries={"total_max_attempts": 1},
+            max_pool_connections=connections,
+        )
         with doing(f"invoke {name}"):
             self._runtime: Any = session.client("sagemaker-runtime", config=config)
 
@@ -43,6 +48,22 @@ class Invoker:
                     ) from None
                 raise
             return bytes(reply["Body"].read())
+
+    def exchange(self, body: bytes, fields: dict[str, str]) -> tuple[int, bytes, str]:
+        """Return the container's own status, body and content type, from a real-time endpoint."""
+        with doing(f"invoke {self._name}"):
+            try:
+                reply = self._runtime.invoke_endpoint(EndpointName=self._name, Body=body, **fields)
+            except ClientError as error:
+                details: Any = error.response
+                code, message = (details["Error"].get(key, "") for key in ("Code", "Message"))
+                if code == "ModelError":  # it has no status of its own after a timeout
+                    original = details.get("OriginalMessage") or message
+                    return details.get("OriginalStatusCode") or 424, original.encode(), ""
+                if code in _BUSY:
+                    return 429, message.encode(), ""
+                raise
+            return 200, reply["Body"].read(), reply.get("ContentType", "")
 
     def _async_inputs(self) -> str | None:
         config = Config(connect_timeout=5, retries={"total_max_attempts": 1})

@@ -130,7 +130,9 @@ def _archives(path: Path, scratch: Path, multi_model: bool) -> list[Path]:
     for source in sources:
         if source.is_file():
             with tempfile.TemporaryDirectory() as unpacked:
-                packaging.check(discovery.scan_path(source, Path(unpacked), limit))
+                layout = discovery.scan_path(source, Path(unpacked), limit)
+                packaging.check(layout)
+                package.check_script(layout.root / "code")
             archives.append(source)
         else:
             name = Path(os.path.abspath(source)).name if multi_model else "model"

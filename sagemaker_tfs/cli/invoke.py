@@ -39,7 +39,7 @@ def run(arguments: argparse.Namespace) -> None:
     body = sys.stdin.buffer.read() if is_stdin else Path(arguments.file).read_bytes()
     usual_type = "application/json" if is_stdin else None
     given = {
-        "ContentType": arguments.content_type or usual_type or _type_of(arguments.file),
+        "ContentType": arguments.content_type or usual_type or type_of(arguments.file),
         "Accept": arguments.accept,
         "CustomAttributes": arguments.attributes,
         "TargetModel": arguments.target_model,
@@ -53,7 +53,7 @@ def run(arguments: argparse.Namespace) -> None:
     sys.stdout.buffer.write(reply + b"\n" * is_json)
 
 
-def _type_of(file: str) -> str:
+def type_of(file: str) -> str:
     from sagemaker_tfs.formats.table import BY_SUFFIX  # slow to import, with every decoder
 
     if row := BY_SUFFIX.get(Path(file).suffix.lower()):
@@ -62,6 +62,10 @@ def _type_of(file: str) -> str:
         f"expected a file ending in {', '.join(BY_SUFFIX)}, got {file!r}; "
         "name its type with --content-type"
     )
+
+
+def as_headers(fields: dict[str, str]) -> dict[str, str]:
+    return {HEADERS[name]: value for name, value in fields.items() if value}
 
 
 def invocations_url(url: str) -> str:
@@ -77,7 +81,7 @@ def _call_url(url: str, body: bytes, fields: dict[str, str]) -> bytes:
     import requests
 
     url = invocations_url(url)
-    headers = {HEADERS[name]: value for name, value in fields.items()}
+    headers = as_headers(fields)
     try:
         reply = requests.post(url, data=body, headers=headers, timeout=_TIMEOUT_SECONDS)
     except requests.ConnectionError:

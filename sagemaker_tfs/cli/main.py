@@ -8,12 +8,14 @@ from importlib.metadata import version
 
 from sagemaker_tfs import logs
 from sagemaker_tfs.cli import (
+    bench,
     delete,
     deploy,
     import_model,
     inspect,
     invoke,
     package,
+    replay,
     serve,
     transform,
 )
@@ -27,6 +29,8 @@ _COMMANDS = {
     "deploy": deploy,
     "invoke": invoke,
     "transform": transform,
+    "replay": replay,
+    "bench": bench,
     "delete": delete,
 }
 
@@ -43,12 +47,12 @@ def main() -> None:
         )
     arguments = parser.parse_args()
     logs.configure(logging.INFO)
-    code = 0
+    command = _COMMANDS[arguments.command]
     try:
-        _COMMANDS[arguments.command].run(arguments)
+        code = command.run(arguments) or 0
     except (SetupError, OSError) as error:
         print(f"error: {logs.one_line(error)}", file=sys.stderr)
-        code = 1
+        code = getattr(command, "CANNOT_RUN", 1)
     except KeyboardInterrupt:
         code = 130
     if arguments.command == "serve":  # a load that is still in a thread must not hold up the exit

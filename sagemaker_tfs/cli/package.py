@@ -5,6 +5,8 @@ import logging
 import os
 from pathlib import Path
 
+from sagemaker_tfs.errors import SetupError
+
 log = logging.getLogger(__name__)
 
 
@@ -19,11 +21,23 @@ def run(arguments: argparse.Namespace) -> None:
     print(f"wrote {arguments.output} ({arguments.output.stat().st_size:,} bytes)")
 
 
+def check_script(code: Path) -> None:
+    from sagemaker_tfs.models import script_files, script_syntax
+
+    if script := script_files.find(code, os.environ.get("SAGEMAKER_PROGRAM")):
+        syntax = script_syntax.check(script)
+        for warning in syntax.warnings:
+            log.warning("%s", warning)
+        if syntax.errors:
+            raise SetupError(syntax.errors[0])
+
+
 def write(model_dir: Path, output: Path, code: Path | None = None) -> None:
     from sagemaker_tfs.aws import packaging
     from sagemaker_tfs.models import discovery, script_files
 
     layout = discovery.scan(model_dir)
+    check_script(code or layout.root / "code")
     packaging.package(layout, output, code)
     program = os.environ.get("SAGEMAKER_PROGRAM")
     script = script_files.find(layout.root / "code", program)

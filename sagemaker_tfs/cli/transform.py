@@ -3,14 +3,13 @@
 import argparse
 import json
 import math
-import signal
 import tempfile
 import time
 from contextlib import ExitStack
 from pathlib import Path
 
 from sagemaker_tfs import settings
-from sagemaker_tfs.cli import deploy, invoke
+from sagemaker_tfs.cli import deploy, invoke, signals
 from sagemaker_tfs.errors import SetupError
 
 _FOR_AWS = ("image", "role", "instances", "instance_type", "bucket", "name", "region", "dry_run")
@@ -61,16 +60,8 @@ def run(arguments: argparse.Namespace) -> None:
         if getattr(arguments, name):
             where = "local" if on_aws else "s3://"
             raise SetupError(f"--{name.replace('_', '-')} needs {where} paths for INPUT and OUTPUT")
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) is not signal.SIG_IGN:  # nohup
-            signal.signal(number, _leave)
+    signals.clean_up_on_exit()
     (_run_on_aws if on_aws else _run_here)(arguments)
-
-
-def _leave(number: int, _: object) -> None:
-    for other in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(other, signal.SIG_IGN)  # a second one must not cut the cleaning up short
-    raise SystemExit(128 + number)
 
 
 def _variables(arguments: argparse.Namespace) -> dict[str, str]:
@@ -78,8 +69,9 @@ def _variables(arguments: argparse.Namespace) -> dict[str, str]:
 
 
 def _run_here(arguments: argparse.Namespace) -> None:
-    from sagemaker_tfs.transform import files, scoring, server
-    from sagemaker_tfs.transform.client import Client
+    from sagemaker_tfs.harness import server
+    from sagemaker_tfs.harness.client import Client
+    from sagemaker_tfs.transform import files, scoring
     from sagemaker_tfs.transform.pieces import Splitting
 
     model, given = arguments.paths[0], Path(arguments.paths[-1])
@@ -91,7 +83,7 @@ def _run_here(arguments: argparse.Namespace) -> None:
         given, arguments.output, arguments.content_type, arguments.accept, arguments.include or []
     )
     fields = {"CustomAttributes": arguments.attributes, "TargetModel": arguments.target_model}
-    headers = {invoke.HEADERS[name]: value for name, value in fields.items() if value}
+    headers = invoke.as_headers(fields)
     as_job = opaque = arguments.as_job
     with files.draft(task.output, task.is_folder) as draft, ExitStack() as stack:
         if arguments.url:
@@ -103,9 +95,12 @@ def _run_here(arguments: argparse.Namespace) -> None:
                 "SAGEMAKER_MAX_PAYLOAD_IN_MB": str(math.ceil(arguments.piece_mb)),
                 "SAGEMAKER_MAX_CONCURRENT_TRANSFORMS": str(arguments.in_flight),
                 **_variables(arguments),
+                "SAGEMAKER_BATCH": "true",
+                "SAGEMAKER_MULTI_MODEL": "",
+                "SAGEMAKER_TFS_WATCH": "",  # one version answers the whole file
             }
             started = stack.enter_context(server.running(Path(model), variables, arguments.verbose))
-            url = started.url
+            url = invoke.invocations_url(started.url)
             as_job |= started.script_reads_requests
             opaque |= started.has_script
         client = Client(url, headers, arguments.in_flight, is_ours=not arguments.url)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from sagemaker_tfs.errors import SetupError
-from sagemaker_tfs.models import samples, saved_model, script_files
+from sagemaker_tfs.models import samples, saved_model, script_files, script_syntax
 from sagemaker_tfs.models.discovery import OPTIONS_FILE, Layout, Model, import_name, importable_kind
 from sagemaker_tfs.models.options import file as options_file
 from sagemaker_tfs.models.options import hugging_face
@@ -33,6 +33,10 @@ def describe(layout: Layout, path: Path, settings: Settings) -> Report:
             f"no SavedModel in {path}. {layout.why_empty()}{_import_remedy(layout, path)}"
         )
     models, warnings = [], list(layout.warnings)
+    if script:
+        syntax = script_syntax.check(script)
+        errors += syntax.errors
+        warnings += syntax.warnings
     if not layout.models:
         _check_before_import(layout, settings, warnings, errors)
     for model in layout.models:

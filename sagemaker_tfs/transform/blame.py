@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 
-from sagemaker_tfs.transform.client import Refused, media_type
+from sagemaker_tfs.harness.client import Refused, media_type
 from sagemaker_tfs.transform.pieces import Piece
 from sagemaker_tfs.transform.replies import CSV
 

@@ -9,8 +9,8 @@ import pyarrow.parquet as pq
 
 from sagemaker_tfs.errors import SetupError
 from sagemaker_tfs.formats.arrow import PARQUET, STREAM
+from sagemaker_tfs.harness.client import Refused, Reply, media_type
 from sagemaker_tfs.transform import replies
-from sagemaker_tfs.transform.client import Refused, Reply, media_type
 from sagemaker_tfs.transform.pieces import Piece, Splitting
 from sagemaker_tfs.transform.writers import Writer, free_name
 

@@ -14,9 +14,9 @@ from itertools import chain, islice
 
 from sagemaker_tfs.errors import SetupError
 from sagemaker_tfs.formats.csv.cells import MAYBE_THOUSANDS, means_missing, shows_decimal_comma
+from sagemaker_tfs.harness.client import Client, Refused
 from sagemaker_tfs.settings import MEGABYTE
 from sagemaker_tfs.transform import pieces, replies, rows
-from sagemaker_tfs.transform.client import Client, Refused
 from sagemaker_tfs.transform.pieces import Excerpt, Lines, Splitting
 from sagemaker_tfs.transform.replies import CSV, JSON
 

@@ -15,7 +15,7 @@ from typing import IO, NamedTuple, cast
 from sagemaker_tfs.errors import SetupError
 from sagemaker_tfs.formats import arrow
 from sagemaker_tfs.formats import table as formats
-from sagemaker_tfs.transform.client import media_type
+from sagemaker_tfs.harness.client import media_type
 from sagemaker_tfs.transform.replies import CSV, JSON_LINES
 from sagemaker_tfs.transform.rows import BYTES_AS_TEXT
 
@@ -67,7 +67,7 @@ def find(path: Path, chosen_type: str | None, patterns: list[str]) -> list[Sourc
         got = "is neither" if path.exists() else "does not exist"
         raise SetupError(f"expected a file or a folder to score, but {path} {got}")
     sources = []
-    for file in _walk(path, frozenset()):
+    for file in walk(path):
         name = file.relative_to(path).as_posix()
         if not patterns or any(fnmatchcase(name.lower(), p.lower()) for p in patterns):
             kind = content_type(name, chosen_type, ", or pick files as in --include '*.jpg'")
@@ -77,14 +77,14 @@ def find(path: Path, chosen_type: str | None, patterns: list[str]) -> list[Sourc
     return sources
 
 
-def _walk(folder: Path, seen: frozenset[Path]) -> Iterator[Path]:
+def walk(folder: Path, seen: frozenset[Path] = frozenset()) -> Iterator[Path]:
     for path in sorted(folder.iterdir()):
         if path.name.startswith(".") or path.name in _LITTER:
             continue
         if not path.is_dir():
             yield path
         elif path.resolve() not in seen | {folder.resolve()}:
-            yield from _walk(path, seen | {folder.resolve()})
+            yield from walk(path, seen | {folder.resolve()})
 
 
 def inflated(file: IO[bytes], source: Source) -> IO[bytes]:

@@ -8,9 +8,9 @@ from sagemaker_tfs.aws.objects import split_url
 from sagemaker_tfs.aws.plan import Plan
 from sagemaker_tfs.errors import SetupError, listed
 from sagemaker_tfs.formats import examples, tfrecord
+from sagemaker_tfs.harness.client import media_type
 from sagemaker_tfs.settings import MEGABYTE
 from sagemaker_tfs.transform import files, pieces, writers
-from sagemaker_tfs.transform.client import media_type
 from sagemaker_tfs.transform.pieces import Splitting
 from sagemaker_tfs.transform.replies import CSV, JSON_LINES
 

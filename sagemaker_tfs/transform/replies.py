@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from sagemaker_tfs.errors import SetupError, quoted
+from sagemaker_tfs.harness.client import Refused
+from sagemaker_tfs.harness.client import Reply as Reply
 from sagemaker_tfs.transform import rows
-from sagemaker_tfs.transform.client import Refused
-from sagemaker_tfs.transform.client import Reply as Reply
 from sagemaker_tfs.transform.pieces import Piece
 
 JSON, JSON_LINES, CSV = "application/json", "application/jsonlines", "text/csv"

@@ -17,8 +17,8 @@ from tqdm.contrib.logging import logging_redirect_tqdm
 
 from sagemaker_tfs.errors import SetupError
 from sagemaker_tfs.formats import arrow, tfrecord
+from sagemaker_tfs.harness.client import Client, Refused, media_type
 from sagemaker_tfs.transform import blame, files, pieces, rows, writers
-from sagemaker_tfs.transform.client import Client, Refused, media_type
 from sagemaker_tfs.transform.csv_pieces import CsvSplitter
 from sagemaker_tfs.transform.files import Source
 from sagemaker_tfs.transform.pieces import Piece, Splitting

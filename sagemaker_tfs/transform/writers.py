@@ -12,8 +12,8 @@ from typing import IO, Any, Generic, NamedTuple, TypeVar
 
 from sagemaker_tfs.errors import SetupError, quoted
 from sagemaker_tfs.formats import arrow, npy
+from sagemaker_tfs.harness.client import Refused, Reply
 from sagemaker_tfs.transform import replies
-from sagemaker_tfs.transform.client import Refused, Reply
 from sagemaker_tfs.transform.pieces import Piece, WholeFile
 from sagemaker_tfs.transform.replies import CSV, JSON, JSON_LINES
 

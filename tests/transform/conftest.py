@@ -7,8 +7,8 @@ import pytest
 
 from sagemaker_tfs import logs
 from sagemaker_tfs.cli.main import main
+from sagemaker_tfs.harness.client import Client
 from sagemaker_tfs.transform import scoring
-from sagemaker_tfs.transform.client import Client
 from sagemaker_tfs.transform.files import draft
 from sagemaker_tfs.transform.pieces import Splitting
 from tests.support.servers import ATTRIBUTES, MODELS, ROOT, Server, write

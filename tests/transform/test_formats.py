@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from sagemaker_tfs.errors import SetupError
-from sagemaker_tfs.transform.client import Client, Reply
+from sagemaker_tfs.harness.client import Client, Reply
 from tests.support.samples import image_file, tfrecords
 from tests.support.servers import last_line, write
 

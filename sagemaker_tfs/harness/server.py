@@ -1,4 +1,4 @@
-"""Run a private server in Batch Transform mode, for as long as a block lasts."""
+"""Run a private server on a free loopback port, for as long as a block lasts."""
 
 import logging
 import os
@@ -37,17 +37,18 @@ _TRACEBACK = "Traceback (most recent call last)"
 
 
 class Started(NamedTuple):
-    url: str
+    url: str  # with no path
     has_script: bool
     script_reads_requests: bool
+    log: deque[str]  # its last lines
 
 
 class _Log:
     """The server's output is shown only where it helps: its warnings, and a script's traceback."""
 
-    def __init__(self, stream: IO[bytes], echo: bool) -> None:
-        self.tail: deque[str] = deque(maxlen=200)
-        self.is_starting = True
+    def __init__(self, stream: IO[bytes], echo: bool, warns: bool) -> None:
+        self.tail: deque[str] = deque(maxlen=1000)
+        self.shows_warnings = warns  # until it has started
         self._echo = echo
         self.reader = threading.Thread(target=self._pump, args=(stream,), daemon=True)
         self.reader.start()
@@ -57,7 +58,7 @@ class _Log:
             self.tail.append(line := data.decode(errors="replace").rstrip())
             if self._echo:
                 print(line, file=sys.stderr)
-            elif self.is_starting and (warning := _WARNING.match(line)):
+            elif self.shows_warnings and (warning := _WARNING.match(line)):
                 log.warning("%s", warning[1])
 
     def show_traceback(self) -> None:
@@ -70,19 +71,21 @@ class _Log:
 
 
 @contextmanager
-def running(model: Path, variables: Mapping[str, str], verbose: bool) -> Iterator[Started]:
+def running(
+    model: Path, variables: Mapping[str, str], verbose: bool = False, warns: bool = True
+) -> Iterator[Started]:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     environment = {
         **os.environ,
         "SAGEMAKER_TFS_ACCESS_LOG": "off",
-        **variables,
-        "SAGEMAKER_BATCH": "true",
-        "SAGEMAKER_TFS_HOST": "127.0.0.1",
-        "SAGEMAKER_BIND_TO_PORT": str(port),
+        "SAGEMAKER_BATCH": "",
         "SAGEMAKER_TFS_GRPC_PORT": "",
         "SAGEMAKER_MULTI_MODEL": "",
-        "SAGEMAKER_TFS_WATCH": "",  # one version answers the whole file
+        "SAGEMAKER_TFS_WATCH": "",
+        **variables,
+        "SAGEMAKER_TFS_HOST": "127.0.0.1",
+        "SAGEMAKER_BIND_TO_PORT": str(port),
         "SAGEMAKER_TFS_DRAIN_DELAY_SECONDS": "0",
     }
     parsed = settings.load(settings.Variables(environment))
@@ -99,12 +102,12 @@ def running(model: Path, variables: Mapping[str, str], verbose: bool) -> Iterato
             start_new_session=True,
         )
         assert process.stdout
-        output = _Log(process.stdout, verbose)
+        output = _Log(process.stdout, verbose, warns)
         try:
             url = f"http://127.0.0.1:{port}"
             _wait(process, url, output)
             reads = bool(script and _READS_REQUESTS.search(script.read_bytes()))
-            yield Started(f"{url}/invocations", script is not None, reads)
+            yield Started(url, script is not None, reads, output.tail)
         except SetupError:
             if process.poll() is not None:
                 output.reader.join(2)
@@ -115,6 +118,11 @@ def running(model: Path, variables: Mapping[str, str], verbose: bool) -> Iterato
             raise
         finally:
             _stop(process)
+            output.reader.join(2)
+            if process.stdin:
+                process.stdin.close()
+            if not output.reader.is_alive():
+                process.stdout.close()
 
 
 def _wait(process: subprocess.Popen[bytes], url: str, output: _Log) -> None:
@@ -124,7 +132,7 @@ def _wait(process: subprocess.Popen[bytes], url: str, output: _Log) -> None:
         while process.poll() is None:
             with suppress(requests.RequestException):
                 if session.get(f"{url}/ping", timeout=1).ok:
-                    output.is_starting = False
+                    output.shows_warnings = False
                     return
             time.sleep(0.1)
     raise SetupError("the server did not start")
@@ -137,7 +145,7 @@ def _stop(process: subprocess.Popen[bytes]) -> None:
     process.terminate()
     try:
         process.wait(_STOP_SECONDS)
-    except subprocess.TimeoutExpired:  # it would finish pieces that nobody waits for
+    except subprocess.TimeoutExpired:  # it would finish requests that nobody waits for
         process.kill()
         process.wait()
     deadline = time.monotonic() + _STOP_SECONDS

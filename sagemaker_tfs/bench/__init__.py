@@ -1,0 +1,1 @@
+"""Load a server with one request, and find the settings that suit it."""

@@ -1,0 +1,110 @@
+"""Send requests from SageMaker Data Capture again, and compare the replies."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import traceback
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from sagemaker_tfs.cli import deploy, invoke, options, signals
+from sagemaker_tfs.errors import SetupError
+
+if TYPE_CHECKING:
+    from sagemaker_tfs.replay.replaying import Send
+
+DIFFERED, CANNOT_RUN = 1, 2
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "Exits with 0 if all agreed, 1 on a difference, and 2 if it could not run."
+    add = parser.add_argument
+    add("captures", nargs="+", metavar="CAPTURE", help="a file, a folder or an s3:// prefix")
+    target = parser.add_mutually_exclusive_group(required=True).add_argument
+    target("--url", help="a server, such as http://127.0.0.1:8080")
+    target("--endpoint", metavar="NAME", help="a SageMaker endpoint")
+    target("--model", type=Path, metavar="DIR", help="a model to serve meanwhile, as for serve")
+    add("--against", metavar="URL", help="a server whose replies replace the recorded ones")
+    add("--json", action="store_true", help="print JSON")
+    add("--strict", action="store_true", help="exit with 2 if any record cannot be used")
+    add("--limit", type=deploy.count, metavar="N", help="read only the first N records")
+    add("--in-flight", type=deploy.count, default=1, metavar="N", help="requests; default 1")
+    add("--region", help="default: your AWS configuration's")
+    options.add_tolerance(parser, "comparing floats")
+    options.add_request(parser, "the recorded one", "the recorded reply's type")
+    options.add_server(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    signals.clean_up_on_exit()
+    try:
+        return _run(arguments)
+    except (SetupError, OSError):
+        raise
+    except Exception:  # Python's own exit code would read as a difference
+        traceback.print_exc()
+        return CANNOT_RUN
+
+
+def _run(arguments: argparse.Namespace) -> int:
+    from sagemaker_tfs.replay import captures, summary
+    from sagemaker_tfs.replay.comparison import Tolerance
+    from sagemaker_tfs.replay.replaying import Replay
+    from sagemaker_tfs.replay.tally import Tally
+
+    tolerance = Tolerance(**options.tolerance_fields(arguments))
+    target = str(arguments.url or arguments.endpoint or arguments.model)
+    tally = Tally(arguments.against or "recorded", target, tolerance)
+    error = None
+    try:
+        _check(arguments)
+        files = captures.find(arguments.captures, arguments.region)
+        with ExitStack() as stack:
+            against = _over_http(arguments.against, arguments) if arguments.against else None
+            fields = options.request_fields(arguments)
+            replay = Replay(_target(arguments, stack), against, fields, tolerance, tally)
+            replay.run(files, arguments.in_flight, arguments.limit)
+    except (SetupError, OSError) as cause:  # what was found until then is still worth showing
+        error = str(cause)
+    report = tally.report(error, arguments.strict)
+    if arguments.json:
+        print(json.dumps(report, indent=2), flush=True)
+    elif report["records"]:
+        print(summary.as_text(report), flush=True)
+    if report["error"]:
+        raise SetupError(report["error"])
+    return DIFFERED if report["result"] == "differed" else 0
+
+
+def _check(arguments: argparse.Namespace) -> None:
+    options.check_server(arguments)
+    if "" in (arguments.url, arguments.endpoint, arguments.against, *arguments.captures):
+        raise SetupError("expected a name or an address, got an empty one; is a variable unset?")
+    urls = [invoke.invocations_url(url) for url in (arguments.url, arguments.against) if url]
+    if len(urls) > len(set(urls)):
+        raise SetupError(f"--url and --against are both {urls[0]}, which would prove nothing")
+
+
+def _target(arguments: argparse.Namespace, stack: ExitStack) -> Send:
+    from sagemaker_tfs.harness import client, server
+
+    if arguments.url:
+        return _over_http(arguments.url, arguments)
+    if arguments.model:
+        running = server.running(arguments.model, dict(arguments.env), arguments.verbose)
+        return _over_http(stack.enter_context(running).url, arguments, is_ours=True)
+    from sagemaker_tfs.aws.invocations import Invoker
+    from sagemaker_tfs.aws.session import open_session
+
+    name = arguments.endpoint
+    invoker = Invoker(open_session(arguments.region), name, arguments.in_flight)
+    return lambda body, fields: client.patiently(name, lambda: invoker.exchange(body, fields))
+
+
+def _over_http(url: str, arguments: argparse.Namespace, is_ours: bool = False) -> Send:
+    from sagemaker_tfs.harness.client import Client
+
+    client = Client(invoke.invocations_url(url), {}, arguments.in_flight, is_ours)
+    return lambda body, fields: client.exchange(body, invoke.as_headers(fields))
