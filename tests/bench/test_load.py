@@ -28,11 +28,17 @@ def test_every_reply_is_counted_once(protocol):
 
 
 def test_errors_are_not_throughput():
-    replies = itertools.cycle([(200, b"1", {}), (429, b'{"error": "full"}', TIMING), None, (302, b"", {})])
+    replies = itertools.cycle(
+        [(200, b"1", {}), (429, b'{"error": "full"}', TIMING), None, (302, b"", {})]
+    )
     with answering(lambda *_: next(replies)) as url:
         step = rounds(url, 1, 10)
     assert step.errors == {"status 429": 5, "connection lost": 5, "status 302": 5}
-    assert (step.rate, step.first_error, step.stages()) == (5 / step.seconds, "status 429: full", {})
+    assert (step.rate, step.first_error, step.stages()) == (
+        5 / step.seconds,
+        "status 429: full",
+        {},
+    )
 
 
 def test_a_silent_server(monkeypatch):

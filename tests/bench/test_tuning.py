@@ -84,9 +84,17 @@ def test_a_model_that_mixes_rows_gets_no_batching(model, tmp_path):
 @pytest.mark.parametrize(
     "body, kind, expected",
     [
-        (b'title\na;b\r\n1;"x\ny"\r\n2;z', "text/csv", [b'title\na;b\r\n1;"x\ny"\r\n', b"title\na;b\r\n2;z"]),
+        (
+            b'title\na;b\r\n1;"x\ny"\r\n2;z',
+            "text/csv",
+            [b'title\na;b\r\n1;"x\ny"\r\n', b"title\na;b\r\n2;z"],
+        ),
         (b"[1]\n[2]\n", "application/jsonlines", [b"[1]\n", b"[2]\n"]),
-        (b'{"s": "x", "inputs": {"a": [1, 2]}}', "application/json", [b'{"s": "x", "inputs": {"a": [%d]}}' % n for n in (1, 2)]),
+        (
+            b'{"s": "x", "inputs": {"a": [1, 2]}}',
+            "application/json",
+            [b'{"s": "x", "inputs": {"a": [%d]}}' % n for n in (1, 2)],
+        ),
         (b'{"a": [1, 2], "b": [1]}', "application/json", None),
         (b"\x89PNG", "image/png", None),
     ],
@@ -100,7 +108,9 @@ def test_rows_are_sampled_from_the_whole_array():
     np.save(stream := io.BytesIO(), np.arange(1000)[:, None])
     total, bodies = rows.split(stream.getvalue(), "application/x-npy", bool)
     assert total == 1000
-    assert [np.load(io.BytesIO(body)).tolist() for body in bodies] == [[[n]] for n in range(0, 1000, 16)]
+    assert [np.load(io.BytesIO(body)).tolist() for body in bodies] == [
+        [[n]] for n in range(0, 1000, 16)
+    ]
 
 
 @pytest.fixture
@@ -117,8 +127,12 @@ def tune(monkeypatch):
 
         monkeypatch.setattr(Ramp, "run", measure)
         monkeypatch.setattr(merging, "objection", lambda *_: objection)
-        monkeypatch.setattr(tuning.settings, "load", lambda _: SimpleNamespace(workers=2, cpus=4, batching=None))
-        monkeypatch.setattr(tuning, "serving", lambda _, env, *__: nullcontext(SimpleNamespace(url=json.dumps(env))))
+        monkeypatch.setattr(
+            tuning.settings, "load", lambda _: SimpleNamespace(workers=2, cpus=4, batching=None)
+        )
+        monkeypatch.setattr(
+            tuning, "serving", lambda _, env, *__: nullcontext(SimpleNamespace(url=json.dumps(env)))
+        )
         ramp = Ramp(body, {"Content-Type": "application/json"}, 1, 1, p99_ms=50)
         tuner = tuning.Tuner(None, dict(given), ramp, [], Tolerance(), False, id, id)
         return tuner.run().variables, tuner.batching
@@ -137,7 +151,9 @@ def test_the_fastest_settings_without_errors_in_the_budget_win(tune):
     assert batching.startswith("recommended")
 
 
-@pytest.mark.parametrize("options", [{"objection": "no"}, {"body": b"[1, 1]"}, {"given": {BATCHING: "false"}}])
+@pytest.mark.parametrize(
+    "options", [{"objection": "no"}, {"body": b"[1, 1]"}, {"given": {BATCHING: "false"}}]
+)
 def test_speed_alone_does_not_recommend_batching(tune, options):
     chosen, batching = tune(faster_with_more, **options)
     assert chosen == {WORKERS: "4", ENGINES: "2", BATCHING: "false"}

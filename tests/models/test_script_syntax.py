@@ -34,7 +34,9 @@ def test_errors(tmp_path, source, line):
 def test_the_images_newer_syntax_is_no_error(tmp_path, source):
     errors, warnings = script_syntax.check(write(tmp_path / "inference.py", source))
     assert not errors
-    assert ["the image's 3.12 may accept it" in w for w in warnings] == [True] * (sys.version_info < (3, 12))
+    assert ["the image's 3.12 may accept it" in w for w in warnings] == [True] * (
+        sys.version_info < (3, 12)
+    )
 
 
 def test_files_as_editors_save_them(tmp_path):
@@ -57,7 +59,10 @@ def test_the_commands(tmp_path):
     for command in (("inspect", model), ("package", model, "-o", archive)):
         result = run_here(*command)
         assert result.returncode == 1 and not archive.exists()
-        assert last_line(result.stderr) == "error: code/inference.py, line 3: SyntaxError: expected ':'"
+        assert (
+            last_line(result.stderr)
+            == "error: code/inference.py, line 3: SyntaxError: expected ':'"
+        )
     code = write(tmp_path / "other/inference.py", "raise SystemExit('never run')").parent
     write(code / "train.py", BROKEN)
     assert run_here("package", model, "-o", archive, "--code", code).returncode == 0

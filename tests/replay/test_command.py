@@ -161,7 +161,10 @@ def test_two_servers(replay, server):
     with answering(old_version) as old:
         found = replay(inputs + record("{", None), "--against", old)
         assert counts(found) == ("differed", 0, 1, 0, 1)
-        assert (found["differences"][0]["expected"], found["differences"][0]["got"]) == ("3.0", "4.0")
+        assert (found["differences"][0]["expected"], found["differences"][0]["got"]) == (
+            "3.0",
+            "4.0",
+        )
         assert all(side["p99_ms"] for side in found["sides"].values())
         same = replay(inputs, "--against", old, "--attributes", "tfs-model-version=1")
         assert counts(same) == ("agreed", 1, 0, 0, 0)
@@ -171,10 +174,17 @@ def test_two_servers(replay, server):
 
 @pytest.mark.parametrize(
     "status, body, expected",
-    [(404, b"{}", ("error", 0, 0, 0, 1)), (500, b"{}", ("differed", 0, 0, 1, 0)), (200, b"", ("error", 0, 0, 0, 1))],
+    [
+        (404, b"{}", ("error", 0, 0, 0, 1)),
+        (500, b"{}", ("differed", 0, 0, 1, 0)),
+        (200, b"", ("error", 0, 0, 0, 1)),
+    ],
 )
 def test_servers_that_both_give_no_answer_do_not_agree(replay, status, body, expected):
-    with answering(lambda *_: (status, body, JSON)) as a, answering(lambda *_: (status, body, JSON)) as b:
+    with (
+        answering(lambda *_: (status, body, JSON)) as a,
+        answering(lambda *_: (status, body, JSON)) as b,
+    ):
         assert counts(replay(GOOD, "--against", a, url=b)) == expected
 
 

@@ -37,7 +37,11 @@ def as_bytes(value):
         (CSV, "0.333333343\t1\n", "0.33333334\t1\n"),
         (NPY, np.float32([1 / 3, np.nan, np.inf]), np.float64([1 / 3, np.nan, np.inf])),
         (NPY, np.int32([[1, 2], [3, 4]]), np.asfortranarray(np.uint64([[1, 2], [3, 4]]))),
-        (NPZ, {"a": np.array(["x"]), "b": np.ones(0)}, {"b": np.ones(0), "a": np.array(["x"], "U9")}),
+        (
+            NPZ,
+            {"a": np.array(["x"]), "b": np.ones(0)},
+            {"b": np.ones(0), "a": np.array(["x"], "U9")},
+        ),
         ("image/png", b"\x89\x00", b"\x89\x00"),
     ],
 )
