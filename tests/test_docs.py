@@ -3,9 +3,9 @@
 import argparse
 import contextlib
 import csv
-import shlex
 import os
 import re
+import shlex
 import subprocess
 import sys
 

@@ -2,6 +2,7 @@
 
 import json
 import math
+from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -157,8 +158,8 @@ class _Walk:
 
 
 def _common_length(left: Sequence[object], right: Sequence[object]) -> int:
-    unequal = (index for index, (a, b) in enumerate(zip(left, right, strict=False)) if a != b)
-    return next(unequal, min(len(left), len(right)))
+    lengths = range(1, min(len(left), len(right)) + 1)
+    return bisect_left(lengths, True, key=lambda length: left[:length] != right[:length])
 
 
 def _from_first_difference(expected: Any, got: Any) -> tuple[str, str]:

@@ -70,7 +70,7 @@ def counts(found):
 def test_every_encoding_agrees(replay):
     text = GOOD + affine(1 / 3, 3.16666675)
     text += record(part("2\n4", "text/csv", "CSV"), part("4\n5", "text/csv; charset=utf-8", "CSV"))
-    text += record(part("2", "text/csv", "BASE64"), part('{"predictions":[[4]]}', None, "BASE64"))
+    text += record(part("2", "text/csv", "BASE64"), part('{"predictions":[4]}', None, "BASE64"))
     text += affine(2, 3.0, customAttributes=["tfs-model-version=1"])
     found = replay(text, "--in-flight", 3)
     assert counts(found) == ("agreed", 5, 0, 0, 0)
