@@ -6,7 +6,7 @@ from sagemaker_tfs.models import script_syntax
 from tests.support.commands import run_here
 from tests.support.servers import MODELS, ROOT, last_line, write
 
-BROKEN = 'import json\nprint(f"{json}", f"{json.loads}!")\ndef handler(data, rows: list[int])\n    pass\n'
+BROKEN = 'import json\nprint(f"{json}", f"{json.loads}!")\ndef f(rows: list[int])\n    pass\n'
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,8 @@ def handler(data, context):
     print("called", flush=True)
     outputs = context.predict({"x": ["é", "b"]}, signature_name="string")
     seen = {k: [v.dtype.str, repr(v.tolist()), v.flags.writeable] for k, v in outputs.items()}
-    fields = context._replace(channel=None, grpc_port=None, rest_uri=context.rest_uri.split("/v1")[1])
+    path = context.rest_uri.split("/v1")[1]
+    fields = context._replace(channel=None, grpc_port=None, rest_uri=path)
     return json.dumps([type(outputs).__name__, seen, fields]), "application/json"
 """
 
