@@ -1,7 +1,6 @@
 """The requests in the docs run as written, against the example."""
 
 import argparse
-import contextlib
 import csv
 import os
 import re
@@ -15,7 +14,7 @@ import yaml
 from sagemaker_tfs import settings
 from sagemaker_tfs.cli import deploy
 from tests.support.commands import run_here
-from tests.support.servers import BIN, ROOT, Server, last_line, run_command, write
+from tests.support.servers import BIN, ROOT, Server, last_line, write
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
 EXAMPLE = ROOT / "examples/iris/model"
@@ -55,12 +54,14 @@ def test_requests(server, page):
 
 
 @pytest.mark.timeout(600)  # bench starts a server for each setting
-def test_the_local_steps_of_a_switch():
+def test_the_local_steps_of_a_switch(monkeypatch):
     replay, bench = (shlex.split(code)[1:] for _, code in blocks(ROOT / "docs/migrating.md"))
-    result = run_command(*replay, cwd=ROOT)
-    assert (result.returncode, last_line(result.stdout)) == (0, "all agreed: 4 records")
-    with contextlib.chdir(ROOT):  # briefly, and with a budget that any machine meets
-        result = run_here(*bench, "--seconds", 0.1, "--connections", 2, "--p99-ms", 1e6)
+    monkeypatch.chdir(ROOT)
+    result = run_here(*replay)
+    assert result.returncode == 0, result.stderr
+    assert last_line(result.stdout) == "all agreed: 4 records"
+    # Briefly, and with a budget that any machine meets.
+    result = run_here(*bench, "--seconds", 0.1, "--connections", 2, "--p99-ms", 1e6)
     assert result.returncode == 0 and "merged answers equalled separate ones" in result.stdout
     deploy.add_arguments(parser := argparse.ArgumentParser())
     options = parser.parse_args(["MODEL", "--name", "NAME", *shlex.split(last_line(result.stdout))])
