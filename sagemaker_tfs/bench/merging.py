@@ -40,7 +40,7 @@ def objection(
     if not calls_each_round:
         return (
             "the batch_size metric shows no batches, so no merging can be seen. That is so if "
-            "the script defines `handler`, or if the signature has state or no batch dimension"
+            "a script calls the engine itself, or the signature has state or no batch dimension"
         )
     expected = list(alone.values())
     generator = Generator(url, headers, list(alone))
