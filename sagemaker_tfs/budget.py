@@ -88,9 +88,10 @@ class Holding:
 
     __slots__ = ("_counted", "budget", "size")
 
-    def __init__(self, budget: Budget) -> None:
-        self.budget = budget
-        self.size = self._counted = 0
+    def __init__(self, budget: Budget, size: int = 0) -> None:
+        self.budget, self.size, self._counted = budget, size, 0
+        if size > UNCOUNTED:
+            self.resize(size)
 
     def charge(self, size: int, what: str) -> None:
         if self.size + size <= UNCOUNTED:

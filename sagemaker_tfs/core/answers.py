@@ -1,12 +1,15 @@
 """From a model's outputs to the answer of /invocations."""
 
+from typing import Any
+
 from sagemaker_tfs.core import fitting, ranking
-from sagemaker_tfs.core.backend import Target
+from sagemaker_tfs.core.backend import PredictCall, Target
 from sagemaker_tfs.core.context import RequestContext
 from sagemaker_tfs.core.inference import Inference
 from sagemaker_tfs.errors import InvalidInput, listed
 from sagemaker_tfs.formats.interface import Answer, Inputs
 from sagemaker_tfs.tensors import columns
+from sagemaker_tfs.tensors.columns import Columns
 
 _RANKING_COPIES = 6
 
@@ -14,7 +17,12 @@ _RANKING_COPIES = 6
 def predict(
     inference: Inference, target: Target, inputs: Inputs, context: RequestContext
 ) -> Answer:
-    outputs, inputs = fitting.run(inference, target, inputs, context)
+    outputs: Columns
+    arrays: Any = inputs.arrays
+    if target.is_plain and not inputs.is_one_record and target.signature.takes_as_declared(arrays):
+        outputs = inference.predict(PredictCall(target, arrays), context).outputs
+    else:
+        outputs, inputs = fitting.run(inference, target, inputs, context)
     if classes := target.options.classes:
         scores, spec = outputs[classes.output], target.signature.outputs[classes.output]
         context.charge(_RANKING_COPIES * scores.nbytes, "ranking the classes")

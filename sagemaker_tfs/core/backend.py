@@ -1,6 +1,7 @@
 """What a protocol may ask of the models behind it."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple, Protocol
 
 from sagemaker_tfs.core.context import RequestContext
@@ -24,7 +25,7 @@ class ModelVersion:
     options: ModelOptions = NO_OPTIONS  # for its default signature
     lessons: Lessons = field(default_factory=Lessons)
 
-    @property
+    @cached_property
     def ref(self) -> ModelRef:
         return ModelRef(self.name, self.version)
 
@@ -42,6 +43,11 @@ class Target(NamedTuple):
         if options is NO_OPTIONS or self.signature.name == default_name(self.model.signatures):
             return options
         return NO_OPTIONS
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether its inputs and outputs are just the engine's tensors, with nothing to apply."""
+        return self.signature.is_plain and self.options is NO_OPTIONS
 
 
 @dataclass(slots=True)

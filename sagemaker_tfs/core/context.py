@@ -5,7 +5,7 @@ from functools import partial
 from time import monotonic
 from typing import Protocol, TypeVar
 
-from sagemaker_tfs.budget import NO_BUDGET, Holding
+from sagemaker_tfs.budget import NO_BUDGET, UNCOUNTED, Holding
 from sagemaker_tfs.errors import Cancelled, Expired
 
 _REPLY_COPIES = 3  # of an engine's reply: its pieces, the whole, and what is read from that
@@ -21,24 +21,13 @@ class Slots(Protocol):
 class RequestContext:
     """A request's id, its deadline, the memory that it holds, and where its time went."""
 
-    __slots__ = (
-        "_afterwards",
-        "_lingering",
-        "body_bytes",
-        "client_has_gone",
-        "deadline",
-        "has_changed_state",
-        "holding",
-        "id",
-        "is_abandoned",
-        "mark",
-        "model",
-        "seconds",
-        "slots",
-        "started",
-        "timeout",
-        "version",
-    )
+    id = ""  # as the reply and the log give it
+    model = version = ""  # set only to what is loaded, never to a client's text
+    is_abandoned = False  # it has had its error, or its client has gone
+    has_changed_state = False  # of a model, so it must not be told to try again
+    slots: Slots | None = None  # once it holds one
+    _lingering = 0
+    _afterwards: tuple[Callable[[], object], ...] = ()
 
     def __init__(
         self,
@@ -49,20 +38,13 @@ class RequestContext:
         client_has_gone: Callable[[], bool] = lambda: False,
     ) -> None:
         self.mark = now = monotonic()  # when the last stage ended
-        self.id = ""  # as the reply and the log give it
         self.started = started or now  # when its first byte came
         self.timeout = timeout
         self.deadline = now + timeout
         self.client_has_gone = client_has_gone
-        self.has_changed_state = False  # of a model, so it must not be told to try again
-        self.slots: Slots | None = None  # once it holds one
-        self.is_abandoned = False  # it has had its error, or its client has gone
         self.body_bytes = body_bytes
         self.holding = holding or Holding(NO_BUDGET)
         self.seconds = [0.0, 0.0, 0.0, 0.0]  # by stage
-        self.model = self.version = ""  # set only to what is loaded, never to a client's text
-        self._lingering = 0
-        self._afterwards: tuple[Callable[[], object], ...] = ()
 
     def lap(self, stage: int, now: float | None = None) -> None:
         """Charge the time since the last lap to a stage."""
@@ -117,6 +99,11 @@ class RequestContext:
             self._afterwards += (partial(action, *arguments),)
         else:
             action(*arguments)
+
+    def end(self) -> None:
+        """Give its memory back. Whoever sends the reply counts that."""
+        if self._lingering or self.holding.size > UNCOUNTED:
+            self.when_settled(self.holding.release)
 
     def _settle(self) -> None:
         self._lingering -= 1

@@ -48,6 +48,7 @@ class Lessons:
         self._learned: dict[Hashable, Lesson] = {}
         self.get = self._learned.get
         self.uneven: set[str] = set()  # signatures that have been sent rows of different shapes
+        self.unmergeable: set[str] = set()  # signatures whose outputs lost a batch's rows
         self.too_large_to_relay = math.inf  # a body's size, from which replies have been large
 
     def learn(self, key: Hashable, lesson: Lesson) -> None:

@@ -6,7 +6,6 @@ from copy import copy
 from dataclasses import dataclass, field
 from time import monotonic
 from typing import Any
-from weakref import WeakSet
 
 import gevent
 import numpy as np
@@ -18,7 +17,6 @@ from sagemaker_tfs.core.context import MODEL, QUEUE, RequestContext
 from sagemaker_tfs.engine_client.client import EngineClient
 from sagemaker_tfs.errors import DeadlineExceeded, Expired, Overloaded, Unavailable
 from sagemaker_tfs.settings import Batching
-from sagemaker_tfs.tensors.signatures import Signature
 
 _Outcome = Prediction | Exception | None  # None: run this call on its own
 
@@ -55,7 +53,6 @@ class Batcher:
         self._observe = observe
         self._loop = gevent.get_hub().loop
         self._queues: dict[Hashable, _Queue] = {}
-        self._unmergeable: WeakSet[Signature] = WeakSet()
         self.metadata = client.metadata
         self.status = client.status
         self.classify = client.classify
@@ -63,12 +60,9 @@ class Batcher:
         self.multi_inference = client.multi_inference
 
     def predict(self, call: PredictCall, context: RequestContext) -> Prediction:
-        rows = self._mergeable_rows(call)
-        # An engine that batches would make the request wait a second time.
-        if rows is None or call.target.model.engine_batches:
+        key, rows = _kind(call)
+        if not 0 < rows <= self._settings.max_rows:
             return self._client.predict(call, context)
-        shapes = [(name, array.dtype, array.shape[1:]) for name, array in call.inputs.items()]
-        key = (call.target.signature, call.outputs, frozenset(shapes))
         if (queue := self._queues.get(key)) is None:
             engines = self._client.table().find(call.target.ref).engines
             queue = self._queues[key] = _Queue(key, max(len(engines), 1))
@@ -99,22 +93,6 @@ class Batcher:
             queue.waiting.remove(waiting)
             queue.rows -= waiting.rows
         waiting.context.lap(MODEL if waiting.is_taken else QUEUE)
-
-    def _mergeable_rows(self, call: PredictCall) -> int | None:
-        signature = call.target.signature
-        # A failed batch is run again in parts, which a signature with state must never be.
-        if signature.name in call.target.model.stateful or call.unknown_fields:
-            return None
-        if not signature.has_batch_dimension or signature in self._unmergeable:
-            return None
-        counts = {len(array) if array.ndim else 0 for array in call.inputs.values()}
-        rows = counts.pop() if len(counts) == 1 else 0
-        # With another rank than the declared one, the first dimension may not be the batch.
-        odd = any(
-            array.ndim < len(signature.inputs[name].shape or ())
-            for name, array in call.inputs.items()
-        )
-        return rows if 0 < rows <= self._settings.max_rows and not odd else None
 
     def _dispatch(self, queue: _Queue) -> None:
         settings, queue.is_due = self._settings, False
@@ -179,7 +157,7 @@ class Batcher:
         merged = self._client.predict(PredictCall(target, inputs, call.outputs), context)
         outputs = merged.outputs.items()
         if any(array.shape[:1] != (rows,) for _, array in outputs):
-            self._unmergeable.add(call.target.signature)
+            call.target.model.lessons.unmergeable.add(call.target.signature.name)
             return [None] * len(batch)
         parts: list[_Outcome] = []
         end = 0
@@ -187,6 +165,29 @@ class Batcher:
             own = slice(end, end := end + waiting.rows)
             parts.append(Prediction({name: array[own] for name, array in outputs}, merged.version))
         return parts
+
+
+def _kind(call: PredictCall) -> tuple[Hashable, int]:
+    """Return what a call must share with others to merge, and its rows: 0 if it cannot merge."""
+    _, model, signature = call.target
+    if (
+        not signature.has_batch_dimension
+        or signature.name in model.lessons.unmergeable
+        or signature.name in model.stateful  # a failed batch is run again in parts
+        or model.engine_batches  # which would make the request wait a second time
+        or call.unknown_fields
+    ):
+        return None, 0
+    key: tuple[Hashable, ...] = (signature, call.outputs)
+    rows = None
+    for name, spec in signature.inputs.items():
+        if (array := call.inputs.get(name)) is not None:
+            shape = array.shape
+            # With a lower rank than the declared one, the first dimension may not be the batch.
+            if len(shape) < len(spec.shape or (-1,)) or rows not in (None, shape[0]):
+                return None, 0
+            key, rows = (*key, name, array.dtype, shape[1:]), shape[0]
+    return key, rows or 0
 
 
 def _deliver(batch: list[_Waiting], outcomes: list[_Outcome]) -> None:

@@ -100,6 +100,8 @@ class EngineClient:
         context.refund(size)  # the inputs now point into the request
         if signature.name in model.stateful:
             context.has_changed_state = True
+        if size > LARGEST_REQUEST:  # the model may have moved while that was written
+            entry = self.table().find(ref)
         try:
             reply = self._on_engine(entry, Link.call, "Predict", request, context)
         except InvalidInput as error:
@@ -192,6 +194,7 @@ class EngineClient:
         context: RequestContext,
     ) -> _Reply:
         message = self._computed(context.body_bytes, context, request.SerializeToString)
+        entry = self.table().models.get(entry.name, entry)  # it may have moved meanwhile
         answer = self._on_engine(entry, Link.call, method, message, context)
         return self._computed(len(answer), context, reply.FromString, answer)
 

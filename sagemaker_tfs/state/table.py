@@ -7,10 +7,12 @@ the call that made it returns, and an unchanged table costs no system call.
 import errno
 import os
 import pickle
+from collections.abc import Hashable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal, TypeVar
 
 from sagemaker_tfs.errors import InvalidInput, NotFound, Unavailable, listed, quoted
 from sagemaker_tfs.formats.options import ModelOptions
@@ -19,6 +21,9 @@ from sagemaker_tfs.state.counters import shared_counters
 from sagemaker_tfs.tensors.traits import Traits
 
 _GENERATION, _WRITE_ERROR = range(2)
+
+_T = TypeVar("_T")
+_MOST_MEMOS = 256
 
 
 @dataclass(frozen=True)
@@ -78,6 +83,17 @@ class ModelTable:
     models: dict[str, ModelEntry] = field(default_factory=dict)
     default_model: str | None = None  # None on a multi-model server
     restarts: dict[str, int] = field(default_factory=dict)
+
+    @cached_property
+    def memo(self) -> dict[Hashable, Any]:
+        """What a worker has worked out from this table, and so may keep for as long as it."""
+        return {}
+
+    def remember(self, key: Hashable, value: _T) -> _T:
+        if len(self.memo) >= _MOST_MEMOS:  # clients choose the keys
+            self.memo.clear()
+        self.memo[key] = value
+        return value
 
     def find(self, ref: ModelRef) -> ModelEntry:
         if entry := self.models.get(ref.name):

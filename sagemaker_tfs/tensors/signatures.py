@@ -4,6 +4,8 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 
+import numpy as np
+
 from sagemaker_tfs.errors import FailedPrecondition, InvalidInput, listed, quoted
 from sagemaker_tfs.protos import tensorflow as tf
 from sagemaker_tfs.tensors import dtypes
@@ -69,6 +71,18 @@ class Signature:
             )
         if len(set(names)) < len(names):
             raise InvalidInput(f"duplicate output tensor alias among {listed(names)}")
+
+    @cached_property
+    def is_plain(self) -> bool:
+        traits = self.traits
+        return not (traits.features or traits.ragged_inputs or traits.nests_outputs)
+
+    def takes_as_declared(self, values: Mapping[str, object]) -> bool:
+        """Say whether these are all arrays of the declared shapes."""
+        for name, value in values.items():
+            if type(value) is not np.ndarray or not self.inputs[name].fits(value.shape):
+                return False
+        return True
 
     @cached_property
     def has_batch_dimension(self) -> bool:

@@ -1,6 +1,8 @@
 """Arrays to and from TensorProto, with no Python object per number where the wire allows."""
 
+import math
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -64,11 +66,23 @@ def to_array(
 
 def from_packed(name: str, packed: PackedTensor) -> Array:
     """Read an engine's output, whose typed field holds every element."""
-    content = b"".join(value for _, value in packed.ListFields())
-    for field in _PACKED_FIELDS:
-        packed.ClearField(field)
-    rest = tf.TensorProto.FromString(packed.SerializeToString())
-    return to_array(name, rest, _LARGEST_MESSAGE, content)
+    content = b""
+    for field, value in packed.ListFields():
+        content += value
+        packed.ClearField(field.name)
+    rest = packed.SerializeToString()
+    if content and len(rest) < _TOO_SMALL_TO_COUNT:
+        kind, shape, size = _read_header(rest)
+        if size == len(content):
+            return np.ndarray(shape, kind, content)
+    return to_array(name, tf.TensorProto.FromString(rest), _LARGEST_MESSAGE, content)
+
+
+@lru_cache(maxsize=1024)
+def _read_header(header: bytes) -> tuple[np.dtype[Any], tuple[int, ...], int]:
+    proto = tf.TensorProto.FromString(header)
+    kind, shape = dtypes.from_enum(proto.dtype).numpy, tuple(d.size for d in proto.tensor_shape.dim)
+    return kind, shape, kind.itemsize * math.prod(shape)
 
 
 def fill_typed(proto: tf.TensorProto, array: Array) -> None:
@@ -96,21 +110,31 @@ def append_map(head: bytes, number: int, arrays: Arrays) -> bytes:
     pieces: Pieces = [head]
     ends, size = {}, len(head)
     for name, array in arrays.items():
-        if array.dtype == object:
-            content = _string_values(array.reshape(-1))
+        if array.dtype.hasobject:
+            tensor = [_header(dtypes.of(array), array.shape), *_string_values(array.reshape(-1))]
+            entry = _delimited(number, _delimited(1, [name.encode()]) + _delimited(2, tensor))
         else:
-            content = _delimited(_TENSOR_CONTENT, [dtypes.raw_bytes(array)])
-        tensor: Pieces = [_header(dtypes.of(array), array.shape), *content]
-        entry = _delimited(number, _delimited(1, [name.encode()]) + _delimited(2, tensor))
+            entry = [_entry_head(number, name, array.dtype, array.shape), dtypes.raw_bytes(array)]
         pieces += entry
         ends[name] = size = size + sum(map(len, entry))
     if size > _LARGEST_MESSAGE:
         raise TooLarge(f"the inputs take {size} bytes, over gRPC's limit of 2 GiB")
     message = b"".join(pieces)
-    for name, array in arrays.items():
+    for name, array in arrays.items() if size > _TOO_SMALL_TO_COUNT else ():
         if array.dtype != object:
             arrays[name] = np.ndarray(array.shape, array.dtype, message, ends[name] - array.nbytes)
     return message
+
+
+@lru_cache(maxsize=1024)
+def _entry_head(number: int, name: str, kind: np.dtype[Any], shape: tuple[int, ...]) -> bytes:
+    """Serialize all of a map's entry but the numbers, which come last."""
+    header = _header(dtypes.of(np.empty(0, kind)), shape)
+    size = kind.itemsize * math.prod(shape)
+    tensor = header + _field_head(_TENSOR_CONTENT, size)
+    key = name.encode()
+    entry = _field_head(1, len(key)) + key + _field_head(2, len(tensor) + size) + tensor
+    return _field_head(number, len(entry) + size) + entry
 
 
 def _string_values(flat: Array) -> Pieces:
@@ -120,13 +144,16 @@ def _string_values(flat: Array) -> Pieces:
 
 
 def _delimited(number: int, pieces: Pieces) -> Pieces:
+    return [_field_head(number, sum(map(len, pieces))), *pieces]
+
+
+def _field_head(number: int, size: int) -> bytes:
     head = bytearray([number << 3 | 2])
-    size = sum(map(len, pieces))
     while size > 0x7F:
         head.append(size & 0x7F | 0x80)
         size >>= 7
     head.append(size)
-    return [bytes(head), *pieces]
+    return bytes(head)
 
 
 @lru_cache(maxsize=1024)

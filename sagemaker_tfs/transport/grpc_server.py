@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from copy import copy
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -92,7 +93,7 @@ def _unary(
         reply = run(name, partial(method, parse(kind, data)), len(data), call)
         return unsent.until_the_end(call, reply.SerializeToString())
     except Exception as cause:
-        error = as_serving_error(cause)
+        error = copy(as_serving_error(cause))  # or it and this frame would keep each other
         code, details = grpc.StatusCode[error.code], str(error).encode(errors="replace")
     cut = "...TRUNCATED" * (len(details) > _LONGEST_DETAILS)
     return call.abort(code, details[:_LONGEST_DETAILS].decode(errors="ignore") + cut)

@@ -25,8 +25,10 @@ class Reply:
     headers: dict[str, str] = field(default_factory=dict)
 
     def write_to(self, resp: falcon.Response) -> None:
-        resp.status = self.status
-        resp.content_type = self.content_type
+        if self.status != 200:
+            resp.status = self.status
+        if self.content_type != JSON:  # which is Falcon's default
+            resp.content_type = self.content_type
         if self.headers:
             resp.set_headers(self.headers)
         if isinstance(self.body, bytes):

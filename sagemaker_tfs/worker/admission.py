@@ -3,6 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Callable
+from copy import copy
 from time import monotonic
 from typing import Any, TypeVar
 
@@ -19,6 +20,7 @@ from sagemaker_tfs.errors import (
     Unavailable,
 )
 
+_A = TypeVar("_A")
 _T = TypeVar("_T")
 # One timer looks over all the requests, which costs a quick one nothing.
 _SWEEP_SECONDS = 0.02
@@ -53,30 +55,38 @@ class Gate:
         """Work that lingers has no client, so a stop need not wait for it."""
         return not self._inside and not self._streams
 
-    def run(self, context: RequestContext, work: Callable[..., _T], *arguments: Any) -> _T:
+    def run(self, context: RequestContext, work: Callable[[_A], _T], argument: _A) -> _T:
+        """Do the work in a slot. It is interrupted at its deadline, or when its client has gone."""
         if context.started > self.closes_at:
             raise Unavailable("the server is shutting down")
-        result: _T = self.within(context, self._admitted, context, work, arguments)
-        return result
-
-    def within(self, context: RequestContext, work: Callable[..., _T], *arguments: Any) -> _T:
-        """Interrupt the work at its deadline, or when its client has gone."""
-        current = gevent.getcurrent()
-        self._inside[current] = context
-        if not self._is_sweeping:
-            self._is_sweeping = True
-            self._timer.again(self._on_timer, update=True)
+        current = self._watch(context)
         try:
-            return work(*arguments)
-        except _Interrupted as interruption:
-            error = interruption.error
-        except DeadlineExceeded:
-            if context.remaining() > _EARLY_SECONDS:  # a step's own limit, such as a load's
-                raise
-            error = self._expired(context)
+            if self.running < self._max_running:
+                self.running += 1
+            else:
+                self._wait_for_slot()
+            try:
+                context.slots = self
+                context.lap(QUEUE)
+                if context.deadline <= context.mark:
+                    raise Expired
+                return work(argument)
+            finally:
+                context.when_settled(self.leave)
+        except (_Interrupted, DeadlineExceeded) as cause:
+            raise self._worded(cause, context) from None
         finally:
             del self._inside[current]
-        raise error
+
+    def within(self, context: RequestContext, work: Callable[[], _T]) -> _T:
+        """Like `run`, for a stream that already has its slot."""
+        current = self._watch(context)
+        try:
+            return work()
+        except (_Interrupted, DeadlineExceeded) as cause:
+            raise self._worded(cause, context) from None
+        finally:
+            del self._inside[current]
 
     def aside(self, context: RequestContext, wait: Callable[[], _T]) -> _T:
         """Give up the slot while waiting for something other than a model, such as its load."""
@@ -86,9 +96,12 @@ class Gate:
         self.leave()
         try:
             result = wait()
-            self._enter(is_returning=True)
+            if self.running < self._max_running:
+                self.running += 1
+            else:
+                self._wait_for_slot(is_returning=True)
         except BaseException:
-            self.running += 1  # for `_admitted` to give back
+            self.running += 1  # for `run` to give back
             raise
         finally:
             self._aside -= 1
@@ -146,23 +159,22 @@ class Gate:
         seconds = round(context.timeout, 1)
         return Expired(f"no answer within the deadline of {seconds:g} s ({self._variable})")
 
-    def _admitted(
-        self, context: RequestContext, work: Callable[..., _T], arguments: tuple[Any, ...]
-    ) -> _T:
-        self._enter()
-        try:
-            context.slots = self
-            context.lap(QUEUE)
-            if context.deadline <= context.mark:
-                raise Expired
-            return work(*arguments)
-        finally:
-            context.when_settled(self.leave)
+    def _watch(self, context: RequestContext) -> object:
+        self._inside[current := gevent.getcurrent()] = context
+        if not self._is_sweeping:
+            self._is_sweeping = True
+            self._timer.again(self._on_timer, update=True)
+        return current
 
-    def _enter(self, is_returning: bool = False) -> None:
-        if self.running < self._max_running:
-            self.running += 1
-            return
+    def _worded(
+        self, cause: _Interrupted | DeadlineExceeded, context: RequestContext
+    ) -> ServingError:
+        if isinstance(cause, _Interrupted):
+            return copy(cause.error)
+        is_a_steps_own = context.remaining() > _EARLY_SECONDS  # such as a load's limit
+        return copy(cause) if is_a_steps_own else self._expired(context)
+
+    def _wait_for_slot(self, is_returning: bool = False) -> None:
         turn = Event()
         if is_returning:
             self._waiting.appendleft(turn)

@@ -6,16 +6,16 @@ from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
 from sagemaker_tfs.errors import NotFound, quoted
 from sagemaker_tfs.protocols.interface import UNKNOWN, Lane, Request, Route, probe
 from sagemaker_tfs.transport.replies import Reply, json_reply
+from sagemaker_tfs.worker.lean_falcon import LeanRequest, LeanRouter
 from sagemaker_tfs.worker.routing import Responder
 from sagemaker_tfs.worker.stand_in import StandIn
 from sagemaker_tfs.worker.wiring import PROTOCOLS, Wiring
 
 
-def create(wiring: Wiring) -> falcon.App[falcon.Request, falcon.Response]:
+def create(wiring: Wiring) -> falcon.App[LeanRequest, falcon.Response]:
     if wiring.settings.batching:
         wiring.resources.scripts.stand_in = StandIn(wiring).address
-    app = falcon.App()
-    app.req_options.strip_url_path_trailing_slash = True
+    app = falcon.App(request_type=LeanRequest, router=LeanRouter())
     # Only a method that Falcon does not know gets as far as its own errors.
     app.set_error_serializer(
         lambda _, resp, error: json_reply(

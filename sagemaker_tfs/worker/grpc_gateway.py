@@ -4,7 +4,8 @@ So gRPC requests share the worker's admission, batching, metrics and draining wi
 """
 
 from collections.abc import Callable
-from concurrent.futures import Future
+from copy import copy
+from queue import SimpleQueue
 
 import gevent
 import grpc
@@ -12,6 +13,7 @@ from google.protobuf.message import Message
 
 from sagemaker_tfs.budget import Holding
 from sagemaker_tfs.core.context import ENCODE, RequestContext
+from sagemaker_tfs.errors import ServingError
 from sagemaker_tfs.protocols.interface import PROBE, Lane
 from sagemaker_tfs.transport import grpc_health, grpc_server
 from sagemaker_tfs.transport.addresses import host_and_port
@@ -58,25 +60,26 @@ def _runner(wiring: Wiring, service: Service) -> grpc_server.Runner:
         seconds, holding = min(call.time_remaining(), timeout), Holding(wiring.budget)
         context = RequestContext(seconds, size, 0, holding, lambda: not call.is_active())
         given_id = dict(call.invocation_metadata()).get("x-request-id")
-        result: Future[Message] = Future()
+        outcome: SimpleQueue[Message | ServingError] = SimpleQueue()
 
         def on_loop() -> None:
             telemetry.begin(context, label, str(given_id or ""))
             status = 200
             try:
                 context.charge(_REQUEST_COPIES * size, "the request")
-                result.set_result(
-                    work(context) if label == PROBE else gate.run(context, work, context)
-                )
+                outcome.put(work(context) if label == PROBE else gate.run(context, work, context))
             except Exception as cause:
-                error = as_serving_error(cause)
+                # A copy has no frames, which would hold the request until a collection.
+                error = copy(as_serving_error(cause))
                 status = error.status
-                result.set_exception(error)
-            context.when_settled(holding.release)
+                outcome.put(error)
+            context.end()
             context.lap(ENCODE)
             telemetry.finish(context, "GRPC", name, label, status)
 
         loop.run_callback_threadsafe(gevent.spawn_raw, on_loop)
-        return result.result()
+        if isinstance(result := outcome.get(), ServingError):
+            raise copy(result)
+        return result
 
     return run

@@ -1,6 +1,7 @@
 """What happens round every HTTP request: body, admission, errors, headers and telemetry."""
 
 from collections.abc import Generator
+from functools import partial
 from urllib.parse import unquote
 
 import falcon
@@ -8,13 +9,14 @@ import falcon
 from sagemaker_tfs import errors
 from sagemaker_tfs.budget import Holding
 from sagemaker_tfs.core.context import ENCODE, STAGES, RequestContext
-from sagemaker_tfs.protocols.interface import Lane, Request, Route
+from sagemaker_tfs.protocols.interface import Handler, Lane, Request, Route
 from sagemaker_tfs.transport import compression
 from sagemaker_tfs.transport.http_server import IS_GONE, REFUSAL, STARTED, StreamBroken
 from sagemaker_tfs.transport.replies import Reply, as_serving_error, error_reply
 from sagemaker_tfs.worker.wiring import Wiring
 
 _SERVER_TIMING = ", ".join(f"{stage};dur=%.3f" for stage in STAGES)
+_INFERENCE_ID = "HTTP_X_AMZN_SAGEMAKER_INFERENCE_ID"
 _MOST_INFLATION = 1000
 _MANAGEMENT_SECONDS = 3600  # the supervisor times each step of a load; this only bounds their sum
 
@@ -30,56 +32,64 @@ class Responder:
         self._gate = wiring.gates.get(route.lane)
         is_management = route.lane is Lane.MANAGEMENT
         self._timeout = _MANAGEMENT_SECONDS if is_management else wiring.settings.timeout
+        self._handlers = {
+            method: route.handlers.get("GET" if method == "HEAD" else method)
+            for method in falcon.HTTP_METHODS
+        }
+        self._any_method = route.handlers.get("*")
         for method in falcon.HTTP_METHODS:  # so that a 405 is ours to word and to count
             setattr(self, f"on_{method.lower()}", self.respond)
 
     def respond(self, req: falcon.Request, resp: falcon.Response, **fields: str) -> None:
-        route, environ = self._route, req.env
+        route, environ, telemetry = self._route, req.env, self._telemetry
         body = environ["wsgi.input"].read()
-        holding = Holding(self._budget)
-        holding.resize(len(body))
+        holding = Holding(self._budget, len(body))
         context = RequestContext(
             self._timeout, len(body), environ[STARTED], holding, environ[IS_GONE]
         )
         request = Request(environ, body, context)
-        given_id = environ.get("HTTP_X_AMZN_SAGEMAKER_INFERENCE_ID") or environ.get(
-            "HTTP_X_REQUEST_ID"
-        )
-        self._telemetry.begin(context, route.label, given_id)
+        given_id = environ.get(_INFERENCE_ID) or environ.get("HTTP_X_REQUEST_ID")
+        telemetry.begin(context, route.label, given_id)
         try:
-            reply = self._reply(req.method, request, fields)
+            if REFUSAL in environ:
+                raise environ[REFUSAL]
+            handler = self._handlers.get(req.method) or self._any_method
+            if handler and (fields or "HTTP_CONTENT_ENCODING" in environ):
+                handler = partial(self._decoded, handler, fields)
+            if handler is None:
+                reply = self._not_allowed(req.method)
+            else:
+                reply = (
+                    self._gate.run(context, handler, request) if self._gate else handler(request)
+                )
         except Exception as error:
             reply = route.on_error(error)
         context.lap(ENCODE)
-        reply.headers["X-Request-Id"] = context.id
-        reply.headers["Server-Timing"] = _SERVER_TIMING % tuple([s * 1000 for s in context.seconds])
-        record = context, req.method, req.path, route.label
+        queue, decode, model, encode = context.seconds
+        resp.set_header("X-Request-Id", context.id)
+        resp.set_header(
+            "Server-Timing", _SERVER_TIMING % (queue * 1e3, decode * 1e3, model * 1e3, encode * 1e3)
+        )
         if isinstance(reply.body, bytes):
-            context.when_settled(holding.release)
-            self._telemetry.finish(*record, reply.status)
+            context.end()
+            telemetry.finish(context, req.method, req.path, route.label, reply.status)
         else:
-            reply.body = self._streamed(reply.body, record)
+            reply.body = self._streamed(reply.body, (context, req.method, req.path, route.label))
             next(reply.body)  # once started, closing it runs its clean-up
         reply.write_to(resp)
 
-    def _reply(self, method: str, request: Request, fields: dict[str, str]) -> Reply:
-        if refusal := request.environ.get(REFUSAL):
-            raise refusal
-        handlers = self._route.handlers
-        handler = handlers.get("GET" if method == "HEAD" else method) or handlers.get("*")
-        if handler is None:
-            reply = error_reply(
-                errors.from_status(405, f"expected {' or '.join(handlers)}, got {method}")
-            )
-            reply.headers["Allow"] = ", ".join(handlers)
-            return reply
+    def _not_allowed(self, method: str) -> Reply:
+        allowed = self._route.handlers
+        reply = error_reply(
+            errors.from_status(405, f"expected {' or '.join(allowed)}, got {method}")
+        )
+        reply.headers["Allow"] = ", ".join(allowed)
+        return reply
 
-        def handle() -> Reply:
-            if encoding := request.environ.get("HTTP_CONTENT_ENCODING"):
-                self._inflate(request, encoding)
-            return handler(request, **{name: unquote(value) for name, value in fields.items()})
-
-        return self._gate.run(request.context, handle) if self._gate else handle()
+    def _decoded(self, handler: Handler, fields: dict[str, str], request: Request) -> Reply:
+        if encoding := request.environ.get("HTTP_CONTENT_ENCODING"):
+            self._inflate(request, encoding)
+        return handler(request, **{name: unquote(value) for name, value in fields.items()})
 
     def _inflate(self, request: Request, encoding: str) -> None:
         body, limit = request.body, self._inference.rules.limits.body_bytes
@@ -113,6 +123,6 @@ class Responder:
         finally:
             chunks.close()
             gate.end_stream(record[0])
-            record[0].when_settled(record[0].holding.release)
+            record[0].end()
             record[0].lap(ENCODE)
             self._telemetry.finish(*record, status)

@@ -34,7 +34,7 @@ _ALLOWED: dict[str, set[type]] = {
 }
 _ONLY_LISTS = {list}
 # struct converts Python's numbers several times faster than NumPy does.
-_STRUCT_CODES = {"float32": "f", "float64": "d", "int32": "i", "int64": "q"}
+STRUCT_CODES = {"float32": "f", "float64": "d", "int32": "i", "int64": "q"}
 _NUMPY_MAX_RANK = 64
 
 
@@ -166,7 +166,7 @@ def _check_convertible(spec: TensorSpec, rules: Rules) -> None:
 
 def _leaves(values: list[Any], kinds: set[type], spec: TensorSpec, rules: Rules) -> Array:
     dtype = spec.dtype
-    if (code := _STRUCT_CODES.get(dtype.name)) and kinds <= _ALLOWED[dtype.kind]:
+    if (code := STRUCT_CODES.get(dtype.name)) and kinds <= _ALLOWED[dtype.kind]:
         array = np.empty(len(values), dtype.numpy)
         try:
             struct.Struct(f"{len(values)}{code}").pack_into(array.data, 0, *values)

@@ -1,5 +1,7 @@
 """POST /invocations: read the headers, and hand the request to a model or to its script."""
 
+from typing import NamedTuple
+
 from sagemaker_tfs.core import tfs_uri
 from sagemaker_tfs.errors import InvalidInput, ModelFault, NotFound
 from sagemaker_tfs.formats import table as formats
@@ -7,25 +9,32 @@ from sagemaker_tfs.models.names import ModelRef
 from sagemaker_tfs.protocols.interface import Request, Resources
 from sagemaker_tfs.protocols.sagemaker import scripted
 from sagemaker_tfs.protocols.sagemaker.invocation import Invocation
+from sagemaker_tfs.settings import Settings
+from sagemaker_tfs.state.table import ModelEntry, ModelTable
 from sagemaker_tfs.transport.replies import Reply
 
 TARGET_MODEL = "HTTP_X_AMZN_SAGEMAKER_TARGET_MODEL"
 
 
+class _Choice(NamedTuple):
+    """All that a request's headers decide."""
+
+    ref: ModelRef
+    attributes: tfs_uri.Attributes
+    entry: ModelEntry
+    loaded_name: str
+    script_hint: str
+    reply_format: formats.Format
+
+
 def invoke(resources: Resources, request: Request, name: str | None = None) -> Reply:
     settings, environ, table = resources.settings, request.environ, resources.table()
-    attributes = tfs_uri.parse(environ.get(scripted.ATTRIBUTES, ""))
     if settings.multi_model:
         name = name or environ.get(TARGET_MODEL)
-    ref = tfs_uri.model_ref(attributes, name, table)
-    own = table.models.get(ref.name)
-    # A script may give its own meaning to a model name that is not loaded.
-    entry = own or table.models.get(table.default_model or "") or table.find(ModelRef(ref.name))
-    if own:
-        request.context.model = own.name
-    hint = own.script_hint if own else ""
+    key = name, environ.get(scripted.ATTRIBUTES, ""), environ.get("HTTP_ACCEPT", "")
+    choice: _Choice = table.memo.get(key) or table.remember(key, _choose(settings, table, *key))
+    ref, attributes, entry, request.context.model, hint, reply_format = choice
     invocation = Invocation(resources, ref, attributes, request.context, hint)
-    reply_format = formats.for_reply(environ.get("HTTP_ACCEPT", ""), settings.jsonlines_per_record)
     try:
         if entry.script is None:
             return invocation.answer(request.body, environ.get("CONTENT_TYPE", ""), reply_format)
@@ -38,3 +47,16 @@ def invoke(resources: Resources, request: Request, name: str | None = None) -> R
             if isinstance(error, NotFound):  # a 404 would make SageMaker load it again
                 raise InvalidInput(str(error)) from None
         raise
+
+
+def _choose(
+    settings: Settings, table: ModelTable, name: str | None, header: str, accept: str
+) -> _Choice:
+    attributes = tfs_uri.parse(header)
+    ref = tfs_uri.model_ref(attributes, name, table)
+    reply_format = formats.for_reply(accept, settings.jsonlines_per_record)
+    if own := table.models.get(ref.name):
+        return _Choice(ref, attributes, own, own.name, own.script_hint, reply_format)
+    # A script may give its own meaning to a model name that is not loaded.
+    entry = table.models.get(table.default_model or "") or table.find(ModelRef(ref.name))
+    return _Choice(ref, attributes, entry, "", "", reply_format)

@@ -1,14 +1,15 @@
 """Answer a body from a model: read it by its format, run it, and write the reply's format."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from functools import partial
 from typing import NamedTuple
 
 from sagemaker_tfs.core import answers, documents, loose_json, v2
 from sagemaker_tfs.core.backend import Target
 from sagemaker_tfs.core.context import RequestContext
+from sagemaker_tfs.core.shortcut import Shortcut
 from sagemaker_tfs.core.tfs_uri import Attributes
-from sagemaker_tfs.errors import InvalidInput, UnsupportedMedia, quoted
+from sagemaker_tfs.errors import InvalidInput, NotFound, UnsupportedMedia, quoted
 from sagemaker_tfs.formats import examples
 from sagemaker_tfs.formats import lines as line_writer
 from sagemaker_tfs.formats import table as formats
@@ -34,6 +35,11 @@ class Invocation(NamedTuple):
 
     def answer(self, data: bytes, content_type: str, reply_format: Format) -> Reply:
         row, parameters = formats.for_request(content_type)
+        if row is JSON and reply_format is JSON:
+            found = self.resources.table().memo.get(key := (self.ref, self.attributes))
+            (shortcut,) = found or self._find_shortcut(key)
+            if shortcut and (content := shortcut.answer(data, self.context)):
+                return Reply(content)
         if row is None or not row.is_read:
             raise self._unsupported(content_type)
         inference, body = self.resources.inference, self.body(data, parameters)
@@ -57,6 +63,18 @@ class Invocation(NamedTuple):
             assert decode
             result, lines = self.run(decode, body, cost, content_type)
         return self.reply(result, reply_format, data if row.has_lines else None, lines)
+
+    def _find_shortcut(self, key: Hashable) -> tuple[Shortcut | None]:
+        inference, attributes = self.resources.inference, self.attributes
+        table = self.resources.table()
+        if attributes.signature_name or attributes.method not in (None, "predict"):
+            return table.remember(key, (None,))
+        try:
+            target = inference.default_target(self.ref, "", self.context)
+        except (InvalidInput, NotFound):  # the body may yet name a signature, or be at fault
+            return table.remember(key, (None,))
+        self.context.version = ""  # a body that cannot be read has reached none
+        return table.remember(key, (Shortcut.of(inference, target),))
 
     def body(self, data: bytes, parameters: Mapping[str, str]) -> Body:
         settings, attributes = self.resources.settings, self.attributes

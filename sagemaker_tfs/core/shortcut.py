@@ -1,0 +1,72 @@
+"""Answer the commonest request, a few rows of numbers as JSON, with all else decided beforehand.
+
+It takes only what needs no fitting, and leaves any other body, and the wording of any mistake in
+one, to `loose_json`. A property test holds the two to the same answers.
+"""
+
+from sagemaker_tfs.core import documents
+from sagemaker_tfs.core.backend import PredictCall, Target
+from sagemaker_tfs.core.context import DECODE, RequestContext
+from sagemaker_tfs.core.inference import Inference
+from sagemaker_tfs.errors import InvalidInput
+from sagemaker_tfs.formats.interface import Answer
+from sagemaker_tfs.formats.json import tfs as tfs_json
+from sagemaker_tfs.formats.json import writer as json_writer
+from sagemaker_tfs.formats.json.document import LONG_BYTES
+from sagemaker_tfs.formats.json.plain_rows import PlainRows
+from sagemaker_tfs.tensors.signatures import DEFAULT_SIGNATURE
+
+_SMALL_OUTPUT_BYTES = 4096  # too few to count, or to write in a thread
+
+
+class Shortcut:
+    def __init__(self, inference: Inference, target: Target) -> None:
+        (spec,) = target.signature.inputs.values()
+        self._inference, self._target, self._input = inference, target, spec.name
+        self._version = str(target.model.version)
+        self._rows = PlainRows(spec)
+        self._max_bytes = _max_bytes(inference)
+        relay, signature = inference.relay, target.signature
+        can_relay = relay and "predict" in relay.methods and tfs_json.reads_alike_in_tfs(signature)
+        self._relay = relay if can_relay else None
+
+    @classmethod
+    def of(cls, inference: Inference, target: Target) -> "Shortcut | None":
+        signature, depth = target.signature, inference.rules.limits.json_depth
+        if (
+            target.is_plain
+            and signature.name == DEFAULT_SIGNATURE
+            and signature.name not in target.model.stateful  # since a refusal is run again
+            and len(signature.inputs) == 1
+            and PlainRows.can_read(signature.only_input(""), _max_bytes(inference), depth)
+        ):
+            return cls(inference, target)
+        return None
+
+    def answer(self, body: bytes, context: RequestContext) -> bytes | None:
+        """Return None if the request must go the long way."""
+        if (size := len(body)) > self._max_bytes or not (rows := self._rows.count(body)):
+            return None
+        target, relay = self._target, self._relay
+        context.model, context.version = target.model.name, self._version
+        if relay and size <= relay.max_bytes and relay.is_open(target.model, size, context):
+            context.lap(DECODE)
+            try:
+                return relay.send(target.model, "predict", body, context)
+            except InvalidInput:
+                return None
+        if (array := self._rows.read(body, rows)) is None:
+            return None
+        context.lap(DECODE)
+        call = PredictCall(target, {self._input: array})
+        outputs = self._inference.backend.predict(call, context).outputs
+        if len(outputs) == 1:
+            ((name, output),) = outputs.items()
+            if output.ndim and 0 < output.nbytes <= _SMALL_OUTPUT_BYTES and output.dtype != object:
+                return b'{"predictions":%b}' % json_writer.tensor(name, output)
+        return documents.to_json(self._inference, Answer("rows", outputs), context)
+
+
+def _max_bytes(inference: Inference) -> int:
+    """A body has fewer elements than bytes."""
+    return min(LONG_BYTES, inference.rules.limits.tensor_elements)

@@ -1,0 +1,67 @@
+"""Recognise `{"instances": [...]}` with rows of numbers in the declared shape, in one pass.
+
+With its numbers and white space taken out, such a body is one known string for each row count.
+"""
+
+import math
+import struct
+from itertools import chain
+
+import numpy as np
+import orjson
+
+from sagemaker_tfs.formats.json.tensors import STRUCT_CODES
+from sagemaker_tfs.tensors.dtypes import MAX_RANK, Array
+from sagemaker_tfs.tensors.signatures import TensorSpec
+
+_SPACE = b" \t\r\n"
+_NUMBERS_AND_SPACE = b"0123456789+-.eE" + _SPACE
+_KEY = b'"instances"'
+_OPENING, _CLOSING = b"{%b:[" % _KEY.translate(None, _NUMBERS_AND_SPACE), b"]}"
+
+
+class PlainRows:
+    def __init__(self, spec: TensorSpec) -> None:
+        self._shape = (spec.shape or ())[1:]
+        self._size = math.prod(self._shape)
+        self._dtype, self._code = spec.dtype.numpy, STRUCT_CODES[spec.dtype.name]
+        self._row = b""
+        for size in reversed(self._shape):
+            self._row = b"[%b]" % b",".join([self._row] * size)
+        self._one_row = _OPENING + self._row + _CLOSING
+        self._may_hide_empty_lists = (1, *self._shape)[-1] == 1  # `[]` and `[1]` look alike
+
+    @staticmethod
+    def can_read(spec: TensorSpec, max_bytes: int, max_depth: int) -> bool:
+        first, *others = spec.shape or (0,)
+        return (
+            spec.dtype.name in STRUCT_CODES
+            and first == -1
+            and all(size > 0 for size in others)
+            and math.prod(others) < max_bytes
+            and len(others) + 2 <= min(max_depth, MAX_RANK)
+        )
+
+    def count(self, body: bytes) -> int:
+        """Return the rows, or 0 for any other body. A number may still be misspelled."""
+        marks = body.translate(None, _NUMBERS_AND_SPACE)
+        rows = 1
+        if marks != self._one_row:
+            rows += max(len(marks) - len(self._one_row), 0) // (len(self._row) + 1)
+            if marks != _OPENING + b",".join([self._row] * rows) + _CLOSING:
+                return 0
+        if self._may_hide_empty_lists and b"[]" in body.translate(None, _SPACE):
+            return 0
+        text = body.strip()  # TF Serving would not notice a number after the end
+        return rows if _KEY in text and text[:1] == b"{" and text[-1:] == b"}" else 0
+
+    def read(self, body: bytes, rows: int) -> Array | None:
+        """Return None if a number is misspelled, or does not plainly fit the type."""
+        try:
+            values = orjson.loads(body)["instances"]
+            for _ in self._shape:
+                values = values[0] if len(values) == 1 else list(chain.from_iterable(values))
+            data = struct.pack(f"={rows * self._size}{self._code}", *values)
+        except (orjson.JSONDecodeError, struct.error, OverflowError):
+            return None
+        return np.ndarray((rows, *self._shape), self._dtype, data)
