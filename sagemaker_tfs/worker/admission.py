@@ -23,8 +23,8 @@ from sagemaker_tfs.errors import (
 _A = TypeVar("_A")
 _T = TypeVar("_T")
 # One timer looks over all the requests, which costs a quick one nothing.
-_SWEEP_SECONDS = 0.02
-_CLIENT_CHECK_SECONDS = 0.1
+_SWEEP_SECONDS = 0.2
+_SHORTEST_PAUSE = 0.01  # so that deadlines that are close together share a sweep
 _EARLY_SECONDS = 0.01  # an engine rounds a deadline down
 
 
@@ -45,8 +45,8 @@ class Gate:
         self._waiting: deque[Any] = deque()
         self._inside: dict[Any, RequestContext] = {}  # by greenlet
         self._loop = gevent.get_hub().loop
-        self._timer = self._loop.timer(_SWEEP_SECONDS, _SWEEP_SECONDS)
-        self._is_sweeping = False
+        self._timer = self._loop.timer(0)
+        self._next_sweep = math.inf
         self._clients_checked = 0.0
         self.closes_at = math.inf
 
@@ -130,23 +130,32 @@ class Gate:
 
     def sweep(self, now: float) -> None:
         """Only the loop may call this."""
-        checks_clients = now - self._clients_checked >= _CLIENT_CHECK_SECONDS
+        checks_clients = now - self._clients_checked >= _SWEEP_SECONDS - _SHORTEST_PAUSE
         if checks_clients:
             self._clients_checked = now
 
         def reason(context: RequestContext) -> ServingError | None:
             if now >= context.deadline:
                 return self._expired(context)
-            is_slow = now - context.started >= _CLIENT_CHECK_SECONDS
+            is_slow = now - context.started >= _SWEEP_SECONDS
             return Cancelled() if checks_clients and is_slow and context.client_has_gone() else None
 
         self._interrupt_where(reason)
 
     def _on_timer(self) -> None:
-        if not self._inside:
-            self._is_sweeping = False
-            self._timer.stop()
+        self._next_sweep = math.inf
         self.sweep(monotonic())
+        if self._inside:
+            self._sweep_by(min(context.deadline for context in self._inside.values()))
+
+    def _sweep_by(self, deadline: float) -> None:
+        now = monotonic()
+        pause = min(max(deadline - now, _SHORTEST_PAUSE), _SWEEP_SECONDS)
+        if now + pause < self._next_sweep:
+            self._next_sweep = now + pause
+            self._timer.close()
+            self._timer = self._loop.timer(pause)
+            self._timer.start(self._on_timer, update=True)
 
     def _interrupt_where(self, reason: Callable[[RequestContext], ServingError | None]) -> None:
         # The latest first, so that a slot does not pass to a request that is about to end too.
@@ -161,9 +170,8 @@ class Gate:
 
     def _watch(self, context: RequestContext) -> object:
         self._inside[current := gevent.getcurrent()] = context
-        if not self._is_sweeping:
-            self._is_sweeping = True
-            self._timer.again(self._on_timer, update=True)
+        if context.deadline <= self._next_sweep:
+            self._sweep_by(context.deadline)
         return current
 
     def _worded(
