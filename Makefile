@@ -34,7 +34,7 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(VENV)/.measure  ## Needs wrk
+bench: $(VENV)/.measure  ## Needs wrk, nginx and the git history
 	$(BIN)/python -m benchmarks.speed $(ARGS)
 
 bench-memory: $(VENV)/.dev

@@ -5,13 +5,13 @@ import time
 
 import numpy as np
 
-from benchmarks import models
+from benchmarks import models, report
 from tests.support.samples import npy
 from tests.support.servers import Server, in_parallel
 
 
-def first_request_over_median(warm_up: bool, starts: int) -> float:
-    body, ratios = npy(np.ones((1, 224, 224, 3), np.float32)), []
+def first_and_later_milliseconds(warm_up: bool, starts: int) -> np.ndarray:
+    body, pairs = npy(np.ones((1, 224, 224, 3), np.float32)), []
     for _ in range(starts):
         with Server(models.path("mobilenet"), SAGEMAKER_TFS_WARMUP=warm_up).ready() as server:
             seconds = []
@@ -19,8 +19,8 @@ def first_request_over_median(warm_up: bool, starts: int) -> float:
                 start = time.perf_counter()
                 server.invoke(body, "application/x-npy").raise_for_status()
                 seconds.append(time.perf_counter() - start)
-        ratios.append(seconds[0] / statistics.median(seconds[1:]))
-    return statistics.median(ratios)
+        pairs.append((seconds[0], statistics.median(seconds[1:])))
+    return np.median(pairs, axis=0) * 1000
 
 
 def idle_worker_megabytes() -> float:
@@ -45,3 +45,20 @@ def twenty_models_megabytes(models_per_engine: int) -> float:
         family = server.family()
         family.append(family[0].parent())
         return float(sum(process.memory_full_info().pss for process in family) / 2**20)
+
+
+def main() -> None:
+    warm, cold = (first_and_later_milliseconds(switch, 3) for switch in (True, False))
+    shared, apart = map(twenty_models_megabytes, (32, 1))
+    rows = [
+        ("MobileNetV2's first and later requests", "{:.0f} and {:.0f} ms".format(*warm)),
+        ("The same without warm-up", "{:.0f} and {:.0f} ms".format(*cold)),
+        ("An idle worker", f"{idle_worker_megabytes():.0f} MB"),
+        ("20 small models on one engine, and on one each", f"{shared:.0f} and {apart:.0f} MB"),
+    ]
+    method = f"{report.conditions()} The times are medians of three starts."
+    report.publish("footprint", method, report.table(("What", "Measured"), rows))
+
+
+if __name__ == "__main__":
+    main()
