@@ -44,6 +44,12 @@ class Scratch:
     def __init__(self, meter: Meter) -> None:
         self._meter, self._size = meter, 0
 
+    def __enter__(self) -> "Scratch":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.release()
+
     def charge(self, size: int, what: str) -> None:
         self._meter.charge(size, what)
         self._size += size

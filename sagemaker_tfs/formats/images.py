@@ -109,11 +109,9 @@ def usual_geometry(spec: TensorSpec) -> Geometry | None:
 def _pixels(
     data: bytes, geometry: Geometry, options: ImageOptions, limits: Limits, meter: Meter
 ) -> Array:
-    scratch = Scratch(meter)
-    image = _open(data, MODES[geometry.channels], limits, scratch)
-    pixels = np.atleast_3d(np.asarray(_fitted(image, geometry, options, limits, scratch)))
-    scratch.release()
-    return pixels
+    with Scratch(meter) as scratch:
+        image = _open(data, MODES[geometry.channels], limits, scratch)
+        return np.atleast_3d(np.asarray(_fitted(image, geometry, options, limits, scratch)))
 
 
 def _open(data: bytes, mode: str, limits: Limits, meter: Meter) -> Image.Image:

@@ -46,9 +46,8 @@ def decode(body: Body, signature: Signature) -> Inputs:
             array = _shaped(plain, spec, by_name=False)
             return Inputs({spec.name: array}, is_table=True, is_one_record=not array.ndim)
     expected = Expected(view, options, needs_names)
-    scratch = Scratch(body.meter)
-    layout = csv_layout.detect(text, expected, header, body.is_piece, scratch)
-    scratch.release()
+    with Scratch(body.meter) as scratch:
+        layout = csv_layout.detect(text, expected, header, body.is_piece, scratch)
     start = 0
     for _ in range(layout.skipped_lines):
         start = match.end() if (match := LINE_BREAK.search(text, start)) else len(text)

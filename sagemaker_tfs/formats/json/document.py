@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import chain, pairwise
 from typing import Any
 
-from sagemaker_tfs.budget import UNMETERED, Meter
+from sagemaker_tfs.budget import UNMETERED, Meter, Scratch
 from sagemaker_tfs.errors import InvalidInput
 from sagemaker_tfs.formats.json import memory
 from sagemaker_tfs.formats.json import syntax as json_syntax
@@ -52,8 +52,8 @@ class LongList:
         for before, after in pairwise(self.cuts):
             self.meter.check()
             if after - before > LONG_BYTES + 1:
-                with memory.Loan(self.meter) as loan:
-                    reader = _Reader(body, self.max_depth, loan)
+                with Scratch(self.meter) as scratch:
+                    reader = _Reader(body, self.max_depth, scratch)
                     item, end = reader.value(before + 1, after, self.depth + 1)
                     if (end := reader.token(end)) != after:
                         raise syntax_error("',' or ']'", body, end)
@@ -178,9 +178,9 @@ def _first_line_is_a_value(body: bytes, max_depth: int, meter: Meter) -> bool:
     if line_end < 0 or reader.token(line_end) == len(body):
         return False
     try:
-        with memory.Loan(meter) as loan:
-            loan.charge(line_end, PARSING)
-            parse(body[:line_end], max_depth, loan)
+        with Scratch(meter) as scratch:
+            scratch.charge(line_end, PARSING)
+            parse(body[:line_end], max_depth, scratch)
     except InvalidInput:
         return False
     return True

@@ -4,7 +4,6 @@ import sys
 
 import numpy as np
 
-from sagemaker_tfs.budget import Meter
 from sagemaker_tfs.tensors.dtypes import Array
 
 PARSING, DECODING = "parsing the JSON", "decoding the JSON"
@@ -13,31 +12,6 @@ VALUE_BYTES, OBJECT_BYTES = 72, 200
 _COST_OF_MARK = {b",": VALUE_BYTES, b"[": 104, b"{": OBJECT_BYTES, b":": 72, b'"': 48}
 _COPIES, _WIDE_COPIES = 3, 10  # one emoji makes every character of its string take four bytes
 _STRING_BYTES = sys.getsizeof(b"") + 16  # with the allocator's rounding
-
-
-class Loan:
-    """A meter for passing work. At its end it refunds what is left."""
-
-    def __init__(self, meter: Meter) -> None:
-        self._meter = meter
-        self._owed = 0
-
-    def __enter__(self) -> "Loan":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.refund(self._owed)
-
-    def charge(self, size: int, what: str) -> None:
-        self._meter.charge(size, what)
-        self._owed += size
-
-    def refund(self, size: int) -> None:
-        self._meter.refund(size)
-        self._owed -= size
-
-    def check(self) -> None:
-        self._meter.check()
 
 
 def to_parse(text: bytes) -> int:

@@ -13,9 +13,9 @@ from functools import cached_property
 import numpy as np
 import simdjson
 
-from sagemaker_tfs.budget import UNMETERED, Meter
+from sagemaker_tfs.budget import UNMETERED, Meter, Scratch
 from sagemaker_tfs.errors import InvalidInput
-from sagemaker_tfs.formats.json.memory import DECODING, PARSING, Loan, to_parse
+from sagemaker_tfs.formats.json.memory import DECODING, PARSING, to_parse
 from sagemaker_tfs.tensors.dtypes import MAX_RANK, Array, DType
 
 # Small enough to stay in the CPU's cache, and to let other threads run between pieces.
@@ -162,12 +162,12 @@ class NumberList:
         view = memoryview(self.body)
         for cut, next_depth in self.cuts:
             self.meter.check()
-            with Loan(self.meter) as loan:
+            with Scratch(self.meter) as scratch:
                 if is_long := cut - position + depth + next_depth > _LONG_PIECE:
-                    loan.charge(2 * (cut - position + depth + next_depth), DECODING)
+                    scratch.charge(2 * (cut - position + depth + next_depth), DECODING)
                 text = b"".join((b"[" * depth, view[position:cut], b"]" * next_depth))
                 if is_long:
-                    loan.charge(to_parse(text), DECODING)
+                    scratch.charge(to_parse(text), DECODING)
                 yield text, position - depth
             position, depth = cut + 1, next_depth
 

@@ -11,7 +11,7 @@ from typing import Any, TypeGuard
 
 import numpy as np
 
-from sagemaker_tfs.budget import UNMETERED, Meter
+from sagemaker_tfs.budget import UNMETERED, Meter, Scratch
 from sagemaker_tfs.errors import InvalidInput, Unimplemented, quoted
 from sagemaker_tfs.formats.json import memory
 from sagemaker_tfs.formats.json import syntax as json_syntax
@@ -108,8 +108,8 @@ def join(parts: Iterable[Array], spec: TensorSpec, rules: Rules, meter: Meter = 
         kept.append(part)
     if len(kept) == 1:
         return kept[0]
-    with memory.Loan(meter) as loan:
-        loan.charge(sum(part.nbytes for part in kept), DECODING)
+    with Scratch(meter) as scratch:
+        scratch.charge(sum(part.nbytes for part in kept), DECODING)
         return np.concatenate(kept)
 
 
@@ -118,8 +118,8 @@ def _as_row(value: Any, spec: TensorSpec, rules: Rules) -> Array:
     if not isinstance(value, LAZY):
         array = to_array(value, spec, rules)
     else:
-        with memory.Loan(value.meter) as loan:
-            array = to_array(replace(value, meter=loan), spec, rules)
+        with Scratch(value.meter) as scratch:
+            array = to_array(replace(value, meter=scratch), spec, rules)
     if array.ndim == _NUMPY_MAX_RANK:
         _count((1, *array.shape), spec, rules)
     return array[np.newaxis]
