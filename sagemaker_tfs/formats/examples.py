@@ -1,18 +1,19 @@
 """tf.Example requests (classify, regress, multi-inference) and their results."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from itertools import chain, islice
 from typing import Any
 
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from sagemaker_tfs.budget import UNMETERED, Meter
+from sagemaker_tfs.budget import UNMETERED, Meter, Scratch
 from sagemaker_tfs.errors import InvalidInput, listed, quoted
 from sagemaker_tfs.formats import blobs
 from sagemaker_tfs.formats.features import as_type
 from sagemaker_tfs.formats.interface import Answer, Body, Inputs
-from sagemaker_tfs.formats.json.document import LISTS, batches, kind_of
+from sagemaker_tfs.formats.json.document import LAZY, LISTS, all_items, batches, kind_of
 from sagemaker_tfs.formats.json.tensors import is_b64, to_bytes
 from sagemaker_tfs.formats.json.tfs import Document, signature_name
 from sagemaker_tfs.protos import serving
@@ -79,6 +80,7 @@ def check_input(data: serving.Input, meter: Meter) -> None:
     """Check and charge for examples that came over gRPC."""
     with_context = data.example_list_with_context
     records = data.example_list.examples or with_context.examples
+    meter.charge(footprint.OBJECT * len(records), "the examples")
     _charge_context(with_context.context, len(records), meter)
     for _ in _checked(records, meter):
         pass
@@ -174,24 +176,32 @@ def to_example(features: Any, where: str, known: Mapping[str, Feature] | None = 
     for key, value in features.items():
         name = f"{where}, feature {quoted(key)}"
         feature = example.features.feature[to_bytes(key, name).decode()]
-        values = list(chain.from_iterable(batches(value))) if isinstance(value, LISTS) else [value]
-        if known and key in known and known[key].dtype != "string":
-            typed = [as_type(item, known[key].dtype) for item in values]
-            values = values if None in typed else typed
-        kinds = {"bytes_list" if is_b64(item) else _LIST_OF.get(type(item)) for item in values}
-        kind = next(iter(kinds), None)
-        if not values:
+        declared = known.get(key) if known else None
+        if not isinstance(value, LAZY):
+            _fill(feature, value if type(value) is list else [value], name, declared)
             continue
-        if kind is None or len(kinds) > 1:
-            got = " and ".join(sorted({kind_of(item) for item in values}))
-            raise InvalidInput(
-                f"{name}: expected all integers, all floats (write 1.0) or all strings, got {got}"
-            )
-        if kind == "bytes_list":
-            values = [to_bytes(item, name) for item in values]
-        elif kind == "int64_list":
-            values = list(map(int, values))
-            if not -(2**63) <= min(values) <= max(values) < 2**63:
-                raise InvalidInput(f"{name}: {quoted(max(values, key=abs))} is beyond int64")
-        getattr(feature, kind).value.extend(values)
+        with Scratch(value.meter) as scratch:
+            _fill(feature, all_items(replace(value, meter=scratch)), name, declared)
     return example
+
+
+def _fill(feature: tf.Feature, values: list[Any], name: str, declared: Feature | None) -> None:
+    if declared and declared.dtype != "string":
+        typed = [as_type(item, declared.dtype) for item in values]
+        values = values if None in typed else typed
+    kinds = {"bytes_list" if is_b64(item) else _LIST_OF.get(type(item)) for item in values}
+    kind = next(iter(kinds), None)
+    if not values:
+        return
+    if kind is None or len(kinds) > 1:
+        got = " and ".join(sorted({kind_of(item) for item in values}))
+        raise InvalidInput(
+            f"{name}: expected all integers, all floats (write 1.0) or all strings, got {got}"
+        )
+    if kind == "bytes_list":
+        values = [to_bytes(item, name) for item in values]
+    elif kind == "int64_list":
+        values = list(map(int, values))
+        if not -(2**63) <= min(values) <= max(values) < 2**63:
+            raise InvalidInput(f"{name}: {quoted(max(values, key=abs))} is beyond int64")
+    getattr(feature, kind).value.extend(values)

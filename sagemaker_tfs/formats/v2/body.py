@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import orjson
 
+from sagemaker_tfs.budget import UNMETERED, Meter
 from sagemaker_tfs.errors import InvalidInput, quoted
 from sagemaker_tfs.formats.interface import Body
 from sagemaker_tfs.formats.json import document as json_document
@@ -17,6 +18,7 @@ from sagemaker_tfs.formats.json.tfs import as_document
 from sagemaker_tfs.formats.v2 import tensors as v2_tensors
 from sagemaker_tfs.formats.v2.tensors import InferRequest, InputTensor
 from sagemaker_tfs.settings import Limits
+from sagemaker_tfs.tensors import footprint
 from sagemaker_tfs.tensors.dtypes import Array, Arrays
 from sagemaker_tfs.tensors.signatures import Signature
 
@@ -58,7 +60,7 @@ def cost(body: Body) -> int:
 
 def parse_with_parameter(body: Body) -> InferRequest:
     json_bytes = header_length(body.parameters.get(_LENGTH_PARAMETER), body.data)
-    return with_attributes(parse(body.data, json_bytes, body.limits), body)
+    return with_attributes(parse(body.data, json_bytes, body.limits, body.meter), body)
 
 
 def with_attributes(request: InferRequest, body: Body) -> InferRequest:
@@ -68,10 +70,12 @@ def with_attributes(request: InferRequest, body: Body) -> InferRequest:
     return request
 
 
-def parse(body: bytes, json_bytes: int, limits: Limits) -> InferRequest:
+def parse(body: bytes, json_bytes: int, limits: Limits, meter: Meter = UNMETERED) -> InferRequest:
     if json_bytes == 0 and body:
         return InferRequest(parameters={"binary_data_output": True}, bare_tensor=body)
-    document = json_document.parse(body[:json_bytes], limits.json_depth)
+    if json_bytes < len(body):
+        meter.charge(json_bytes, "a copy of the JSON header")
+    document = json_document.parse(body[:json_bytes], limits.json_depth, meter)
     return from_document(document, memoryview(body)[json_bytes:])
 
 
@@ -120,7 +124,9 @@ def name_bare_tensor(body: bytes, signature: Signature) -> InputTensor:
     return InputTensor(spec.name, spec.dtype.kserve or "", shape, memoryview(body))
 
 
-def encode(request: InferRequest, model: str, version: int, arrays: Arrays) -> list[bytes]:
+def encode(
+    request: InferRequest, model: str, version: int, arrays: Arrays, meter: Meter = UNMETERED
+) -> list[bytes]:
     """Return the JSON header, then each binary output."""
     all_binary = request.parameters.get("binary_data_output") is True
     entries, binary = [], []
@@ -132,15 +138,16 @@ def encode(request: InferRequest, model: str, version: int, arrays: Arrays) -> l
             binary.append(v2_tensors.to_raw(array))
             entry["parameters"] = {"binary_data_size": len(binary[-1])}
         else:
-            entry["data"] = _flat_json(name, array)
+            entry["data"] = _flat_json(name, array, meter)
         entries.append(entry)
     header = {"model_name": model, "model_version": str(version), "outputs": entries}
     return [orjson.dumps(header | {"id": request.id} if request.id else header), *binary]
 
 
-def _flat_json(name: str, array: Array) -> Any:
+def _flat_json(name: str, array: Array, meter: Meter) -> Any:
     if array.dtype != object:
-        return orjson.Fragment(json_writer.tensor(name, array.reshape(-1)))
+        return orjson.Fragment(json_writer.tensor(name, array.reshape(-1), meter))
+    meter.charge(array.size * footprint.OBJECT, "writing the reply")
     try:
         return [item.decode() for item in array.flat]
     except UnicodeDecodeError:
