@@ -35,7 +35,7 @@ def answer(
     prediction = infer(inference, ref, request, context)
 
     def encode() -> tuple[bytes, int | None]:
-        parts = v2_body.encode(request, ref.name, prediction.version, prediction.outputs)
+        parts = v2_body.encode(request, ref.name, prediction.version, prediction.outputs, context)
         return b"".join(parts), len(parts[0]) if len(parts) > 1 else None
 
     peak_of = footprint.as_binary if request.wants_only_binary() else footprint.as_text

@@ -50,8 +50,9 @@ def _infer(resources: Resources, request: Request, name: str, version: str | Non
     length = v2_body.header_length(
         request.environ.get("HTTP_INFERENCE_HEADER_CONTENT_LENGTH"), request.body
     )
+    limits, context = inference.rules.limits, request.context
     parsed = inference.compute(
-        length, lambda: v2_body.parse(request.body, length, inference.rules.limits), request.context
+        length, lambda: v2_body.parse(request.body, length, limits, context), context
     )
     body, json_bytes = v2.answer(inference, ref, parsed, request.context)
     reply = Reply(body)
