@@ -22,7 +22,7 @@ class Models:
 
     def load(self, request: Request) -> Reply:
         depth = self._resources.settings.limits.json_depth
-        document = tfs_json.as_document(json_document.parse(request.body, depth))
+        document = tfs_json.as_document(json_document.parse(request.body, depth, request.context))
         name, url = document.get("model_name"), document.get("url")
         if (
             not isinstance(name, str)
