@@ -46,19 +46,21 @@ class LongList:
     def end(self) -> int:
         return self.cuts[-1] + 1
 
-    def batches(self) -> Iterator[list[Any]]:
-        """A batch is charged for only until the next, so whoever keeps it must charge again."""
+    def batches(self, are_kept: bool = False) -> Iterator[list[Any]]:
+        """Unless they `are_kept`, a batch is charged for only until the next."""
         body = self.body
         for before, after in pairwise(self.cuts):
             self.meter.check()
             if after - before > LONG_BYTES + 1:
                 with Scratch(self.meter) as scratch:
-                    reader = _Reader(body, self.max_depth, scratch)
+                    reader = _Reader(body, self.max_depth, self.meter if are_kept else scratch)
                     item, end = reader.value(before + 1, after, self.depth + 1)
                     if (end := reader.token(end)) != after:
                         raise syntax_error("',' or ']'", body, end)
                     yield [item]
-            elif batch := json_syntax.loads(b"[%b]" % body[before + 1 : after], before):
+            elif batch := json_syntax.loads(text := b"[%b]" % body[before + 1 : after], before):
+                if are_kept:
+                    self.meter.charge(memory.to_parse(text), PARSING)
                 yield batch
             else:
                 raise syntax_error("a value", body, after)

@@ -12,7 +12,7 @@ from sagemaker_tfs.errors import InvalidInput, quoted
 from sagemaker_tfs.formats.interface import Body
 from sagemaker_tfs.formats.json import document as json_document
 from sagemaker_tfs.formats.json import writer as json_writer
-from sagemaker_tfs.formats.json.document import LISTS, batches, first_item, kind_of
+from sagemaker_tfs.formats.json.document import LISTS, LongList, batches, first_item, kind_of
 from sagemaker_tfs.formats.json.tensors import to_bytes
 from sagemaker_tfs.formats.json.tfs import as_document
 from sagemaker_tfs.formats.v2 import tensors as v2_tensors
@@ -178,7 +178,8 @@ def _objects(document: dict[str, Any], key: str, required: bool) -> list[dict[st
     if not isinstance(value, LISTS):
         raise InvalidInput(f"expected {key!r} as a list of objects, got {kind_of(value)}")
     entries: list[dict[str, Any]] = []
-    for entry in chain.from_iterable(batches(value)):
+    parts = value.batches(are_kept=True) if isinstance(value, LongList) else batches(value)
+    for entry in chain.from_iterable(parts):
         if type(entry) is not dict:
             raise InvalidInput(f"expected {key!r} to hold objects, got {kind_of(entry)}")
         if len(entries) == _MOST_TENSORS:
