@@ -1,17 +1,30 @@
 """One budget for the memory that requests hold, on every protocol and in every worker."""
 
+import math
 import sys
 import threading
-from collections.abc import MutableSequence
+from collections.abc import Callable, MutableSequence
+from time import monotonic
 from typing import Protocol
 
 from sagemaker_tfs.errors import Overloaded, TooLarge
+from sagemaker_tfs.resources import Memory
 
 _MEGABYTE = 1024 * 1024
 # What a request holds up to here is not counted: the limit on requests already bounds it, and
 # so small requests go on being served while large ones have used the budget up.
 UNCOUNTED = 128 * 1024
 _VARIABLE = "SAGEMAKER_TFS_REQUEST_MEMORY_MB"
+_ALWAYS_THERE = 0.1  # of the container's limit: a multi-model endpoint loads no model into it
+_READING_SECONDS = 0.1
+
+
+class OverBudget(TooLarge):
+    """The request would not fit even if it were alone."""
+
+
+class NoMemoryLeft(OverBudget, MemoryError):
+    """It would fit if the models took less, so a multi-model endpoint answers 507."""
 
 
 class Meter(Protocol):
@@ -70,9 +83,17 @@ class Budget:
     """Each worker writes only its own cell, so there is no lock for a dying one to hold."""
 
     def __init__(
-        self, limit: int, cells: MutableSequence[int] | memoryview | None = None, slot: int = 0
+        self,
+        limit: int,
+        cells: MutableSequence[int] | memoryview | None = None,
+        slot: int = 0,
+        read_memory: Callable[[], Memory] | None = None,
     ) -> None:
+        """Given `read_memory`, the budget shrinks below its limit as the container fills."""
         self.limit = limit
+        self._read_memory = read_memory
+        self._least = int(read_memory().limit * _ALWAYS_THERE) if read_memory else limit
+        self._room, self._read_at = limit, -math.inf
         self.lock = threading.Lock()
         self._cells = [0] if cells is None else cells
         self._slot = slot
@@ -84,6 +105,17 @@ class Budget:
 
     def add(self, size: int) -> None:
         self._cells[self._slot] += size
+
+    def room(self, wanted: int, more: int) -> int:
+        """Say how much requests may hold now. `more` is the part of `wanted` not yet allocated."""
+        if wanted <= self._least or not self._read_memory:
+            return self.limit
+        if monotonic() > self._read_at + _READING_SECONDS or wanted > self._room:
+            used, limit = self._read_memory()
+            # The other half is for the engine's copies, and for what is charged but not yet taken.
+            self._room = max(wanted - more + (limit - used) // 2, self._least)
+            self._read_at = monotonic()
+        return min(self._room, self.limit)
 
 
 NO_BUDGET = Budget(sys.maxsize)
@@ -107,17 +139,24 @@ class Holding:
         self.check_could_fit(size, what)
         with budget.lock:
             self._count(self.size + size)  # first, so that two workers cannot both take the rest
-            if budget.used > budget.limit:
-                self._count(self.size - size)
-                raise Overloaded(
-                    f"{what} needs about {_megabytes(size)} of memory, and other requests hold "
-                    f"{_megabytes(budget.used - self._counted)} of the {_megabytes(budget.limit)} "
-                    f"that requests may use ({_VARIABLE}); try again"
-                )
+            if (wanted := budget.used) <= (room := budget.room(wanted, size)):
+                return
+            others = wanted - self._counted
+            self._count(self.size - size)
+        if others:
+            raise Overloaded(
+                f"{what} needs about {_megabytes(size)} of memory, and other requests hold "
+                f"{_megabytes(others)} of the {_megabytes(room)} "
+                f"that requests may use ({_VARIABLE}); try again"
+            )
+        raise NoMemoryLeft(
+            f"with {what}, this request needs about {_megabytes(wanted)} of memory, and the "
+            f"container is so full that requests may use only {_megabytes(room)} ({_VARIABLE})"
+        )
 
     def check_could_fit(self, size: int, what: str) -> None:
         if self.size + size > self.budget.limit:
-            raise TooLarge(
+            raise OverBudget(
                 f"with {what}, this request needs about {_megabytes(self.size + size)} of memory, "
                 f"and all requests together may use {_megabytes(self.budget.limit)} ({_VARIABLE})"
             )

@@ -104,6 +104,7 @@ class Settings:
     drain_delay: float
     memory_limit: int | None
     request_memory: int  # the budget of all requests together
+    request_memory_is_fixed: bool  # by its variable, and so does not shrink as the container fills
     log_level: int
     access_log: str
     engine: EngineSettings
@@ -211,6 +212,7 @@ def load(env: Variables) -> Settings:
         drain_delay=env.number("SAGEMAKER_TFS_DRAIN_DELAY_SECONDS", 0.5, 0, 15),
         memory_limit=memory_limit,
         request_memory=env.megabytes("SAGEMAKER_TFS_REQUEST_MEMORY_MB", room // 2),
+        request_memory_is_fixed=bool(env.text("SAGEMAKER_TFS_REQUEST_MEMORY_MB")),
         log_level=_log_level(env),
         access_log=env.choice("SAGEMAKER_TFS_ACCESS_LOG", "text", ("text", "json", "emf", "off")),
         engine=engine,

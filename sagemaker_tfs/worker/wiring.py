@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from sagemaker_tfs import resources
 from sagemaker_tfs.budget import Budget
 from sagemaker_tfs.core.backend import Backend
 from sagemaker_tfs.core.inference import Inference, Relay
@@ -38,7 +39,8 @@ class Wiring:
         self.settings = settings
         self.folder, self.slot = folder, slot
         cells = shared_counters(folder / "request-memory", settings.workers)
-        self.budget = Budget(settings.request_memory, cells, slot)
+        read_memory = None if settings.request_memory_is_fixed else resources.memory
+        self.budget = Budget(settings.request_memory, cells, slot, read_memory)
         self.telemetry = Telemetry(metrics, AccessLog(settings.access_log))
         limits = settings.max_running, settings.max_waiting
         self.gates = {
