@@ -1,10 +1,10 @@
 """Carry out a plan: call the model once or for each group of rows, and join the answers."""
 
-from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 
+from sagemaker_tfs.budget import OverBudget
 from sagemaker_tfs.core import plans
 from sagemaker_tfs.core.backend import PredictCall, Target
 from sagemaker_tfs.core.context import RequestContext
@@ -44,9 +44,12 @@ class Runner:
         """Return None if the rows cannot be split as the plan needs."""
         if plan.is_one_call:
             return self.run(plan)
-        groups = None
-        with suppress(InvalidInput, TooLarge):
+        try:
             groups = self.groups(plan)
+        except OverBudget:
+            raise  # the answer must not depend on how much memory there is
+        except (InvalidInput, TooLarge):
+            return None
         return self.in_groups(plan, groups) if groups else None
 
     def groups(self, plan: Plan) -> list[Array]:
