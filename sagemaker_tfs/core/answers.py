@@ -29,6 +29,7 @@ def predict(
         ranked = inference.compute(
             scores.nbytes, lambda: ranking.rank(scores, spec, classes), context
         )
+        context.refund(max(_RANKING_COPIES * scores.nbytes - ranked.nbytes, 0))
         outputs = {classes.output: ranked}
     form = inputs.form
     if form is None:  # the request chose none, so answer in rows if the outputs allow it
