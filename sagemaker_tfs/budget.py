@@ -106,15 +106,17 @@ class Budget:
     def add(self, size: int) -> None:
         self._cells[self._slot] += size
 
-    def room(self, wanted: int, more: int) -> int:
-        """Say how much requests may hold now. `more` is the part of `wanted` not yet allocated."""
+    def room(self, wanted: int) -> int:
+        """Say how much requests may hold now.
+
+        Nothing shows how much of what they hold is allocated yet, so all of it must fit in what
+        is free. Once it is allocated, that comes to half of what the models leave.
+        """
         if wanted <= self._least or not self._read_memory:
             return self.limit
-        if monotonic() > self._read_at + _READING_SECONDS or wanted > self._room:
+        if wanted > self._room or monotonic() > self._read_at + _READING_SECONDS:
             used, limit = self._read_memory()
-            # The other half is for the engine's copies, and for what is charged but not yet taken.
-            self._room = max(wanted - more + (limit - used) // 2, self._least)
-            self._read_at = monotonic()
+            self._room, self._read_at = max(limit - used, self._least), monotonic()
         return min(self._room, self.limit)
 
 
@@ -139,7 +141,7 @@ class Holding:
         self.check_could_fit(size, what)
         with budget.lock:
             self._count(self.size + size)  # first, so that two workers cannot both take the rest
-            if (wanted := budget.used) <= (room := budget.room(wanted, size)):
+            if (wanted := budget.used) <= (room := budget.room(wanted)):
                 return
             others = wanted - self._counted
             self._count(self.size - size)

@@ -41,17 +41,25 @@ def test_a_tenth_is_there_however_full_the_container_is():
     assert (container.budget.used, container.readings) == (100 * MEGABYTE, 0)
 
 
-def test_a_step_may_take_half_of_what_is_free():
+def test_requests_take_half_of_what_the_models_leave():
     container = Container(used=600)
-    container.request(200, 100, 50)
-    with pytest.raises(Overloaded, match="other requests hold 350.0 MB of the 375.0 MB"):
+    container.request(100, 90)
+    with pytest.raises(Overloaded, match=r"other requests hold 190\.0 MB of the 210\.0 MB"):
         container.request(30)
-    assert container.budget.used == 350 * MEGABYTE
+    assert container.budget.used == 190 * MEGABYTE
+
+
+def test_charges_that_are_not_yet_allocated_count_too():
+    budget = Container(used=700).budget
+    for _ in range(3):
+        Holding(budget).charge(100 * MEGABYTE, "a reply that waits for a thread")
+    with pytest.raises(Overloaded):
+        Holding(budget).charge(100 * MEGABYTE, "one more")
 
 
 def test_a_lone_request_is_told_that_the_container_is_full_until_a_model_leaves():
     container = Container(used=900)
-    with pytest.raises(NoMemoryLeft, match="may use only 100.0 MB") as caught:
+    with pytest.raises(NoMemoryLeft, match=r"may use only 100\.0 MB") as caught:
         container.request(150)
     assert caught.value.status == 413
     assert faults.is_out_of_memory(caught.value)  # so a multi-model endpoint gives 507
