@@ -17,6 +17,8 @@ OBJECT = 64  # a small Python object, and a pointer to it
 _JOINED = 160  # a small bytes object while it is being joined to others
 _SMALL = 1000  # values: not worth the microseconds of a closer estimate
 _FLOAT_CHARACTERS = {2: 13, 4: 13, 8: 22}  # with the comma, by the size of the type
+ELEMENTS_AT_ONCE = 1 << 18  # other threads run between pieces
+_ROWS_AT_ONCE = 4096
 
 OfReply = Callable[[Columns], int]
 
@@ -24,6 +26,11 @@ OfReply = Callable[[Columns], int]
 def slots(shape: Sequence[int]) -> int:
     """Count a shape's elements or, if it has none, its innermost empty lists."""
     return math.prod(shape) or math.prod(takewhile(bool, shape))
+
+
+def rows_at_once(width: int) -> int:
+    """Say how many rows of so many values are written as text in one run."""
+    return min(ELEMENTS_AT_ONCE // max(width, 1) + 1, _ROWS_AT_ONCE)
 
 
 def of_tensor(shape: Sequence[int], dtype: DType) -> int:
@@ -56,14 +63,19 @@ def as_binary(columns: Columns) -> int:
     return sum(map(_as_binary, columns.values()))
 
 
+def as_typed(columns: Columns) -> int:
+    """Estimate the same for a TensorProto's typed fields."""
+    return sum(map(_as_typed, columns.values()))
+
+
 def as_arrow(columns: Columns) -> int:
     """Arrow has an offset for every list, even an empty one."""
-    return as_binary(columns) + sum(24 * _lists(column.shape) for column in columns.values())
+    return as_binary(columns) + _offsets(columns)
 
 
 def as_parquet(columns: Columns) -> int:
     """Parquet's writer adds two levels to every value, and tries a dictionary first."""
-    return 2 * as_arrow(columns)
+    return 2 * (as_typed(columns) + _offsets(columns))
 
 
 def as_fixed_width(columns: Columns) -> int:
@@ -86,16 +98,31 @@ def as_text(columns: Columns) -> int:
     return sum(_as_text(c) + 2 * (len(n) + 4) * slots(c.shape[:1]) for n, c in columns.items())
 
 
+def _offsets(columns: Columns) -> int:
+    return sum(24 * _lists(column.shape) for column in columns.values())
+
+
 def _as_binary(column: Column) -> int:
     if isinstance(column, np.ndarray) and column.dtype != object:
-        # Protobuf holds a small number in four bytes, and may write it in ten.
-        return column.size * (4 * column.itemsize if column.dtype.kind == "f" else 32)
+        is_widened = column.itemsize == 2 and column.dtype.kind not in "iu"  # to float32
+        return column.nbytes * (8 if is_widened else 4)
     return _of_others(column, _as_binary)
 
 
+def _as_typed(column: Column) -> int:
+    if isinstance(column, np.ndarray) and column.dtype != object:
+        # Protobuf holds a small number in four bytes, and may write it in ten.
+        return column.size * (4 * column.itemsize if column.dtype.kind == "f" else 32)
+    return _of_others(column, _as_typed)
+
+
 def _as_text(column: Column) -> int:
-    if not isinstance(column, np.ndarray) or column.dtype == object:
+    if isinstance(column, Kept):
+        return _strings_as_text(column.shape, _kept_characters(column.values))
+    if not isinstance(column, np.ndarray):
         return _of_others(column, _as_text)
+    if column.dtype == object:
+        return _strings_as_text(column.shape, sum(map(len, column.flat)))
     if 0 < (size := column.size) <= _SMALL:
         return size * OBJECT
     if size and column.dtype.kind in "iu":
@@ -107,6 +134,13 @@ def _as_text(column: Column) -> int:
         return 3 * (size * width + 2 * _lists(column.shape))
     # With no values to cut it by, it is written in one piece, and orjson builds a tree of it.
     return 104 * _lists(column.shape)
+
+
+def _strings_as_text(shape: Sequence[int], characters: int) -> int:
+    """Only one run of rows is Python objects at a time."""
+    count, row = math.prod(shape) + _lists(shape), math.prod(shape[1:]) + _lists(shape[1:]) + 1
+    at_once = min(count, row * rows_at_once(math.prod(shape[1:])))
+    return _JOINED * at_once + 4 * (characters + 3 * count)
 
 
 def _of_others(column: Column, of_part: Callable[[Column], int]) -> int:

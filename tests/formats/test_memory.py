@@ -51,6 +51,13 @@ def test_the_charge_covers_the_peak(name):
     assert peak_of(lambda: work(meter)) < 1.25 * meter.most + 4 * MEGABYTE
 
 
+@pytest.mark.parametrize("name", ["npy of bytes", "json of strings", "json", "csv in lines of CR"])
+def test_ordinary_work_is_not_charged_many_times_over(name):
+    work, meter = CASES[name](), Recorder()
+    peak = peak_of(lambda: work(meter))
+    assert meter.most < (2 if name in READING else 4.5) * peak
+
+
 @pytest.mark.parametrize("name", CASES)
 def test_work_is_refused_before_it_takes_the_memory(name):
     work = CASES[name]()

@@ -145,6 +145,7 @@ READING = {
     "tfrecord examples": lambda: partial(as_request, framed(example(x=1.0)) * 100_000),
     "csv digits": lambda: decoding("text/csv", b"1,1,1,1\n" * MILLION, FLOATS),
     "csv of one row": lambda: decoding("text/csv", b"12," * 200_000 + b"1", FLOATS),
+    "csv in lines of CR": lambda: decoding("text/csv", (b"1" * 30 + b",2\r") * 50_000, FLOATS),
     "csv words": lambda: decoding("text/csv", b"\n".join(words(200_000)), TEXT),
     "csv features": lambda: decoding("text/csv", FEATURE.encode() + b"\n1" * 60_000, PARSER),
     "csv in utf-16": lambda: decoding(
@@ -169,6 +170,8 @@ WRITING = {
         "text/csv", y=floats(20_000), id=Kept.of(["a" * 500] * 20_000)
     ),
     "npy": lambda: encoding("application/x-npy", y=floats(4 * MILLION)),
+    "npy of bytes": lambda: encoding("application/x-npy", y=np.ones((4000, 4000), np.uint8)),
+    "json of two long rows": lambda: encoding("application/json", y=words(100_000).reshape(2, -1)),
     "npy of uneven strings": lambda: encoding(
         "application/x-npy", y=dtypes.strings([b"a" * 2000] + [b""] * 2000)
     ),

@@ -142,8 +142,7 @@ class _Converter:
             of_piece.charge(2 * (end - start), "a copy of the CSV")
             piece, table = text[start:end], None
             if may_be_plain and not self._cells.uses_commas:
-                of_batch.charge(len(piece) * _PLAIN_COPIES, "reading the CSV's numbers")
-                table = _plain_numbers(piece, layout.separator, layout.width, spec)
+                table = _plain_numbers(piece, layout.separator, layout.width, spec, of_batch)
                 of_batch.release()
             if table is not None:
                 columns = layout.columns[spec.name]
@@ -219,14 +218,18 @@ class _Converter:
         ]
 
 
-def _plain_numbers(piece: bytes, separator: str, width: int, spec: TensorSpec) -> Array | None:
+def _plain_numbers(
+    piece: bytes, separator: str, width: int, spec: TensorSpec, meter: Meter | None = None
+) -> Array | None:
     text, mark = piece.removesuffix(b"\n"), separator.encode()
+    if b"\r" in text and text.count(b"\r") != text.count(b"\r\n") + text.endswith(b"\r"):
+        return None  # a lone CR ends a row, but JSON would take it for a space
+    if meter:
+        meter.charge(len(text) * _PLAIN_COPIES, "reading the CSV's numbers")
     skeleton = text.translate(None, _NUMBER_CHARACTERS) + b"\n"
     count = len(skeleton) // width
     if skeleton != (mark * (width - 1) + b"\n") * count:
         return None
-    if b"\r" in text and text.count(b"\r") != text.count(b"\r\n") + text.endswith(b"\r"):
-        return None  # a lone CR ends a row, but JSON would take it for a space
     text = text if mark == b"," else text.replace(mark, b",")
     numbers = read_numbers(b"[%b]" % text.replace(b"\n", b","), spec.dtype)
     if numbers is None or numbers.size != count * width:

@@ -30,11 +30,10 @@ from sagemaker_tfs.tensors.columns import (
     row_count,
 )
 from sagemaker_tfs.tensors.dtypes import Array
+from sagemaker_tfs.tensors.footprint import ELEMENTS_AT_ONCE, rows_at_once
 from sagemaker_tfs.tensors.ranked import Ranked
 from sagemaker_tfs.tensors.traits import SPARSE_PARTS
 
-_ELEMENTS_AT_ONCE = 1 << 18  # other threads run between pieces
-_ROWS_AT_ONCE = 4096
 _DOCUMENTS = {
     "rows": b'{"predictions":%b}',
     "columns": b'{"outputs":%b}',
@@ -85,15 +84,11 @@ def in_parts(answer: Answer) -> Iterator[Answer]:
         yield answer
         return
     count = require_rows(arrays)
-    step = _rows_at_once(sum(math.prod(array.shape[1:]) for array in arrays.values()))
+    step = rows_at_once(sum(math.prod(array.shape[1:]) for array in arrays.values()))
     for start in range(0, count, step):
         answer.meter.check()
         part = {n: a[start : start + step] for n, a in arrays.items() if not isinstance(a, Sparse)}
         yield Answer(answer.form, part, answer.meter)
-
-
-def _rows_at_once(width: int) -> int:
-    return min(_ELEMENTS_AT_ONCE // max(width, 1) + 1, _ROWS_AT_ONCE)
 
 
 def records(answer: Answer) -> list[bytes]:
@@ -137,14 +132,14 @@ def tensor(name: str, array: Column, meter: Meter = UNMETERED) -> bytes:
         )
     if array.ndim == 0:
         return tensor(name, array.reshape(1))[1:-1]
-    if array.size > _ELEMENTS_AT_ONCE and len(array) == 1:
+    if array.size > ELEMENTS_AT_ONCE and len(array) == 1:
         return b"[%b]" % tensor(name, array[0, ...], meter)
     dtype = dtypes.of(array)
     if dtype.kind == "string":
         return _by_row(name, array, meter)
-    if array.size > _ELEMENTS_AT_ONCE:
+    if array.size > ELEMENTS_AT_ONCE:
         texts = []
-        for part in np.array_split(array, min(len(array), array.size // _ELEMENTS_AT_ONCE + 1)):
+        for part in np.array_split(array, min(len(array), array.size // ELEMENTS_AT_ONCE + 1)):
             meter.check()
             texts.append(tensor(name, part, meter)[1:-1])
         text = b",".join(texts)
@@ -170,7 +165,7 @@ def _sparse(name: str, array: Sparse, meter: Meter) -> bytes:
 
 
 def _by_row(name: str, array: Array | Rows, meter: Meter) -> bytes:
-    step = _rows_at_once(math.prod(array.shape[1:]))
+    step = rows_at_once(math.prod(array.shape[1:]))
     if len(array) <= step:
         return b"[%b]" % b",".join(rows(name, array))
     parts = in_parts(Answer("rows", {name: array}, meter))

@@ -76,7 +76,7 @@ def predict(
             tensor_proto.fill_typed(response.outputs[name], array)
         return response
 
-    return inference.encode(prediction.outputs, encode, context, footprint.as_binary)
+    return inference.encode(prediction.outputs, encode, context, footprint.as_typed)
 
 
 def _with_examples(
