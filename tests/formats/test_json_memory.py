@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
+import psutil
 import pytest
 
 from sagemaker_tfs.errors import Cancelled, TooLarge
@@ -160,3 +161,10 @@ def test_parsing_and_decoding_stop_when_nobody_waits(item):
 def test_writing_stops_when_nobody_waits(encode, arrays):
     with pytest.raises(Cancelled):
         encode(Answer("rows", arrays, Recorder(checks=2)), None)
+
+
+def test_a_long_text_leaves_no_memory_in_the_parser():
+    text, process = b"[%b1]" % (b"1," * 8_000_000), psutil.Process()
+    before = process.memory_info().rss
+    assert numbers.read_numbers(text, dtypes.of(np.ones(1))).size == 8_000_001
+    assert process.memory_info().rss - before < 4 * len(text)

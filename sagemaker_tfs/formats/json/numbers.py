@@ -40,7 +40,8 @@ def read_numbers(text: bytes, dtype: DType, width: int = 0) -> Array | None:
         _parsers.parser = simdjson.Parser()
     code = "d" if dtype.kind == "float" else "u" if dtype.name == "uint64" else "i"
     try:
-        parsed = _parsers.parser.parse(text)
+        # A parser keeps the memory of the longest text that it has read.
+        parsed = (_parsers.parser if len(text) <= _LONG_PIECE else simdjson.Parser()).parse(text)
         buffer = parsed.as_buffer(of_type=code)
         if width and (set(map(len, parsed)) != {width} or buffer.size != 8 * width * len(parsed)):
             return None
