@@ -14,7 +14,7 @@ from sagemaker_tfs.formats.interface import Answer, Body
 from sagemaker_tfs.formats.json import body as json_body
 from sagemaker_tfs.formats.json import document, numbers, syntax, tables, writer
 from sagemaker_tfs.formats.json import tfs as tfs_json
-from sagemaker_tfs.formats.json.tensors import Rules
+from sagemaker_tfs.formats.json.tensors import Rules, to_bytes
 from sagemaker_tfs.formats.options import ModelOptions, TableOptions
 from sagemaker_tfs.tensors import dtypes
 from sagemaker_tfs.tensors.columns import Ragged
@@ -168,3 +168,14 @@ def test_a_long_text_leaves_no_memory_in_the_parser():
     before = process.memory_info().rss
     assert numbers.read_numbers(text, dtypes.of(np.ones(1))).size == 8_000_001
     assert process.memory_info().rss - before < 4 * len(text)
+
+
+def test_spaces_in_base64_take_no_memory():
+    text = "QU JD\r\n" * 100_000
+    tracemalloc.start()
+    try:
+        decoded, peak = to_bytes({"b64": text}, "x"), tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert decoded == b"ABC" * 100_000
+    assert peak < 3 * len(text)
