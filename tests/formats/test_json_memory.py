@@ -179,3 +179,16 @@ def test_spaces_in_base64_take_no_memory():
         tracemalloc.stop()
     assert decoded == b"ABC" * 100_000
     assert peak < 3 * len(text)
+
+
+def test_a_string_of_escaped_quotes_can_be_stopped():
+    value = '"\\' * 5000
+    body = json.dumps(value).encode()
+    assert document.parse(body, 64) == value
+    with pytest.raises(Cancelled):
+        document.parse(body, 64, Recorder(checks=100))
+
+
+def test_objects_inside_objects_are_not_read_a_member_at_a_time():
+    value = {str(outer): {str(inner): [""] for inner in range(100)} for outer in range(100)}
+    assert document.parse(json.dumps(value).encode(), 64, Recorder(checks=5000)) == value

@@ -18,7 +18,7 @@ from sagemaker_tfs.tensors.dtypes import MAX_RANK
 
 LONG_BYTES = 32 * 1024
 _UNCHARGED_BYTES = 4096  # the limit on requests bounds what such bodies take
-_MEMBERS_READ_SINGLY = 256
+_MEMBERS_READ_SINGLY, _OBJECTS_READ_SINGLY = 256, 8  # each member takes tens of microseconds
 _TOKEN = re.compile(rb"[^ \t\r\n]|\Z")
 _LITERAL_END = re.compile(rb"[,\]} \t\r\n]|\Z")
 _LINES_AT_ONCE = 1 << 16
@@ -215,6 +215,7 @@ class _Reader:
         self.max_depth = max_depth
         self.meter = meter
         self.is_plain = True
+        self._objects = 0
 
     def token(self, position: int) -> int:
         match = _TOKEN.search(self.body, position)
@@ -273,7 +274,8 @@ class _Reader:
         position = self.token(start + 1)
         if self.body.startswith(b"}", position):
             return {}, position + 1
-        for _ in range(_MEMBERS_READ_SINGLY):
+        self._objects += 1
+        for _ in range(_MEMBERS_READ_SINGLY * (self._objects <= _OBJECTS_READ_SINGLY)):
             self._expect(b'"', position)
             key, position = self.value(position, stop, depth + 1)
             member, position = self.value(self._expect(b":", position), stop, depth + 1)
@@ -297,10 +299,11 @@ class _Reader:
             match = _LITERAL_END.search(self.body, start)
             return match.start() if match else start
         end = start
-        while (end := self.body.find(b'"', end + 1)) >= 0:
-            escapes = 0
-            while self.body[end - escapes - 1] == ord("\\"):
-                escapes += 1
-            if escapes % 2 == 0:
+        while (end := self.body.find(b'"', (last := end) + 1)) >= 0:
+            if self.body[end - 1] != ord("\\"):
                 return end + 1
+            between = self.body[last:end]
+            if (len(between) - len(between.rstrip(b"\\"))) % 2 == 0:
+                return end + 1
+            self.meter.check()
         raise syntax_error("a closing quote", self.body, len(self.body))
