@@ -36,7 +36,6 @@ _ONLY_LISTS = {list}
 # struct converts Python's numbers several times faster than NumPy does.
 STRUCT_CODES = {"float32": "f", "float64": "d", "int32": "i", "int64": "q"}
 _NUMPY_MAX_RANK = 64
-_NO_SPACES = {code: None for code in range(0x3001) if chr(code).isspace()}
 
 
 @dataclass(frozen=True)
@@ -58,8 +57,8 @@ def to_bytes(value: str | dict[str, Any], name: str) -> bytes:
         if isinstance(value, str):
             return value.encode()
         if is_b64(value):
-            text = value["b64"].translate(_NO_SPACES)
-            return base64.b64decode(text + "=" * (-len(text) % 4), validate=True)
+            text = value["b64"].encode().translate(None, b" \t\n\r\v\f")
+            return base64.b64decode(text + b"=" * (-len(text) % 4), validate=True)
     except ValueError:
         expected = "valid Unicode" if isinstance(value, str) else "standard base64"
         raise InvalidInput(f"{name}: expected {expected}, got {_shown(value)}") from None
