@@ -9,6 +9,7 @@ import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import simdjson
@@ -38,10 +39,11 @@ def read_numbers(text: bytes, dtype: DType, width: int = 0) -> Array | None:
         return None
     if not hasattr(_parsers, "parser"):
         _parsers.parser = simdjson.Parser()
+    # A parser keeps the memory of the longest text that it has read.
+    parser: Any = _parsers.parser if len(text) <= _LONG_PIECE else simdjson.Parser()
     code = "d" if dtype.kind == "float" else "u" if dtype.name == "uint64" else "i"
     try:
-        # A parser keeps the memory of the longest text that it has read.
-        parsed = (_parsers.parser if len(text) <= _LONG_PIECE else simdjson.Parser()).parse(text)
+        parsed = parser.parse(text)
         buffer = parsed.as_buffer(of_type=code)
         if width and (set(map(len, parsed)) != {width} or buffer.size != 8 * width * len(parsed)):
             return None
