@@ -2,6 +2,7 @@
 
 import codecs
 import encodings
+import json
 import tracemalloc
 
 import numpy as np
@@ -11,9 +12,15 @@ import pytest
 from sagemaker_tfs.budget import Budget, Holding
 from sagemaker_tfs.core import plans
 from sagemaker_tfs.core.context import RequestContext
+from sagemaker_tfs.core.inference import Inference
+from sagemaker_tfs.core.runner import Runner
 from sagemaker_tfs.errors import Cancelled, InvalidInput, TooLarge, UnsupportedMedia
-from sagemaker_tfs.formats import charsets
+from sagemaker_tfs.formats import charsets, examples
 from sagemaker_tfs.formats.arrow import PARQUET
+from sagemaker_tfs.formats.json import document as json_document
+from sagemaker_tfs.formats.json.tensors import Rules
+from sagemaker_tfs.formats.v2 import body as v2_body
+from sagemaker_tfs.settings import Limits
 from tests.support import greedy
 from tests.support.greedy import READING, WRITING, Recorder
 from tests.support.samples import signature
@@ -88,6 +95,30 @@ def test_grouping_empty_rows_is_charged_for():
     plan = plans.Plan({"x": np.ones((2**28, 0))}, 2**28, by_row=frozenset("x"))
     with pytest.raises(TooLarge, match="grouping"):
         plan.groups(1024, with_budget(1024 * MEGABYTE))
+
+
+def test_a_refused_grouping_is_not_taken_for_rows_that_cannot_be_split():
+    plan = plans.Plan({"x": np.ones(100_000)}, 100_000, frozenset("x"), batch_size=1000)
+    runner = Runner(Inference(None, Rules(Limits())), None, with_budget(MEGABYTE))
+    with pytest.raises(TooLarge, match="grouping"):
+        runner.run_if_allowed(plan)
+
+
+@pytest.mark.parametrize("each", [5000, 50_000])
+def test_the_parsed_tensors_of_a_kserve_request_stay_charged(each):
+    entry = {"name": "x", "shape": [1], "datatype": "FP32", "data": [1]}
+    entry["parameters"] = {str(n): [[]] * (each // 10) for n in range(10)}
+    body, meter = json.dumps({"inputs": [entry] * (200_000 // each)}).encode(), Recorder()
+    assert peak_of(lambda: v2_body.parse(body, len(body), Limits(), meter)) < 1.25 * meter.held
+
+
+def test_a_long_feature_is_charged_for_only_while_it_is_converted():
+    body, meter = json.dumps({"examples": [{"x": [0.5] * 20_000}] * 20}).encode(), Recorder()
+    (run,) = examples.from_json(json_document.parse(body, 64, meter), None, meter)
+    assert meter.most < 5 * len(run)
+    request = json_document.parse(body, 64, with_budget(MEGABYTE))
+    with pytest.raises(TooLarge, match="parsing the JSON"):
+        examples.from_json(request)
 
 
 def test_short_records_take_a_few_times_their_size():

@@ -100,6 +100,12 @@ def test_empty_rows_are_counted(server):
         call(server, "/inference.GRPCInferenceService/ModelInfer", request)
 
 
+def test_kserve_json_is_counted(server):
+    entry = {"name": "x", "datatype": "FP32", "shape": [8_000_000], "data": [1] * 8_000_000}
+    reply = server.post("/v2/models/echo/infer", json={"inputs": [entry]})
+    assert_too_large(reply, "the JSON")
+
+
 def test_a_reply_is_counted_by_its_format(server):
     body = npy(np.ones((2**21, 0), np.float32))
     assert_too_large(server.invoke(body, "application/x-npy", ECHO), "writing the reply")
