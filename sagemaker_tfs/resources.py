@@ -1,5 +1,6 @@
 """The CPUs and memory that this container may use, from cgroups v1 or v2."""
 
+import ctypes
 import math
 import os
 from collections.abc import Iterator
@@ -41,6 +42,12 @@ def memory(root: Path = Path("/")) -> Memory:
                 used = int((group / usage).read_text()) - int(stats.get(cache, 0))
                 found.append(Memory(used, int((group / limit).read_text())))
     return min(found, key=lambda memory: memory.limit - memory.used)
+
+
+def give_back_freed_memory() -> None:
+    """glibc keeps freed blocks of up to 32 MB, and only the thread that made one can reuse it."""
+    with suppress(AttributeError):  # other C libraries have no such function
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _groups(controller: str, root: Path) -> Iterator[Path]:

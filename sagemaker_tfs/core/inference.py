@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Protocol, TypeVar
 
+from sagemaker_tfs import resources
 from sagemaker_tfs.core.backend import Backend, ModelVersion, PredictCall, Prediction, Target
 from sagemaker_tfs.core.context import DECODE, RequestContext
 from sagemaker_tfs.formats.json.tensors import Rules
@@ -15,6 +16,7 @@ from sagemaker_tfs.tensors.signatures import Signature
 
 _T = TypeVar("_T")
 _QUICK_BYTES = 64 * 1024
+_LARGE_REPLY = 32 << 20  # at the peak of writing it
 
 
 class Elsewhere(Protocol):
@@ -81,6 +83,8 @@ class Inference:
         if peak <= _QUICK_BYTES and not least_cost:
             return work()
         context.charge(peak, "writing the reply")
+        if peak > _LARGE_REPLY:  # or it would come on top of all that the earlier steps freed
+            self.compute(peak, resources.give_back_freed_memory, context)
         written = self.compute(max(peak // 8, least_cost), work, context)
         context.refund(peak)
         return written
