@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from sagemaker_tfs.core import fitting
 from sagemaker_tfs.core.backend import ModelVersion, Prediction, Target
+from sagemaker_tfs.core.context import RequestContext
 from sagemaker_tfs.core.inference import Inference
 from sagemaker_tfs.errors import InvalidInput
 from sagemaker_tfs.formats.interface import Inputs
@@ -34,7 +35,8 @@ class Model:
     def run(self, x):
         target = Target(self.version.ref, self.version, self.signature)
         inference = Inference(self, Rules(Limits()))
-        return fitting.run(inference, target, Inputs({"x": x}, "rows"), None)[0]["y"].tolist()
+        outputs, _ = fitting.run(inference, target, Inputs({"x": x}, "rows"), RequestContext(600))
+        return outputs["y"].tolist()
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from sagemaker_tfs.core.context import RequestContext
 from sagemaker_tfs.core.inference import Inference
 from sagemaker_tfs.formats import table as formats
 from sagemaker_tfs.formats.arrow import FILE, PARQUET, STREAM
@@ -90,10 +91,10 @@ def test_invoke_knows_the_suffix(customers, tmp_path):
 @pytest.mark.parametrize(("kind", "hops"), [(PARQUET, 1), (STREAM, 1), (FILE, 1), ("text/csv", 0)])
 def test_a_small_reply_that_may_load_pyarrow_is_written_off_the_event_loop(kind, hops):
     sent = []
-    threads = SimpleNamespace(run=lambda work: sent.append(work) or work())
+    threads = SimpleNamespace(run=lambda work, _: sent.append(work) or work())
     resources = SimpleNamespace(
         inference=Inference(None, None, threads), settings=SimpleNamespace(batch_transform=False)
     )
     answer, row = Answer("rows", {"y": np.ones(1)}), formats.for_reply(kind, False)
-    Invocation(resources, None, None, None, "").reply(answer, row, None, Lines())
+    Invocation(resources, None, None, RequestContext(600), "").reply(answer, row, None, Lines())
     assert len(sent) == hops
