@@ -43,7 +43,7 @@ class Acceptor:
         listener.setblocking(False)
         loop = gevent.get_hub().loop
         self._readable = loop.io(listener.fileno(), _READABLE)
-        self._retry = loop.timer(_RETRY_SECONDS)
+        self._retry = loop.timer(_RETRY_SECONDS, _RETRY_SECONDS)
         self._is_stopped = False
         self._looked_for_room = 0.0
         self._resume()
@@ -112,7 +112,7 @@ class Acceptor:
 
     def _pause(self) -> None:
         self._readable.stop()
-        self._retry.start(self._resume)
+        self._retry.again(self._resume)  # `start` would wait only the first time
         self._make_room()
 
     def _make_room(self) -> None:

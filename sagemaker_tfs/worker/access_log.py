@@ -34,7 +34,7 @@ class AccessLog:
     def __init__(self, form: str) -> None:
         self._form = form
         self._pending: list[tuple[Any, ...]] = []
-        self._timer = gevent.get_hub().loop.timer(_GATHER_SECONDS)
+        self._timer = gevent.get_hub().loop.timer(_GATHER_SECONDS, _GATHER_SECONDS)
         self._prefix = secrets.token_hex(6)
         self._numbers = itertools.count(1)
 
@@ -55,7 +55,7 @@ class AccessLog:
         """Lines are formatted and written together, a moment later."""
         if self._form != "off":
             if not self._pending:
-                self._timer.start(self.flush)
+                self._timer.again(self.flush)  # `start` would wait only the first time
             self._pending.append(
                 (time.time(), context, method, path[:256], protocol, status, seconds)
             )
