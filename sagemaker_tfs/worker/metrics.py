@@ -28,6 +28,7 @@ _HISTOGRAM = len(_SECONDS) + 2  # the buckets, the overflow bucket and the sum (
 _ROW = _HISTOGRAM * (1 + len(STAGES))  # the whole request, then each stage
 # A series never goes away, and a multi-model endpoint may load new names for ever.
 _NAMED_ROWS, _MOST_ROWS = 2000, 6000
+_UNREAD_ROW = _MOST_ROWS - 1
 _ROWS_AT_ONCE = 500
 _BATCHES = "batches"
 _IN_FLIGHT = 0
@@ -43,6 +44,7 @@ class _Rows:
         self._keys = folder / f"metrics-{slot}.keys"
         self._keys.touch()
         lines = self._keys.read_text().split("\n")[:-1]
+        self._keys_size = sum(map(len, lines)) + len(lines)
         self.starts: dict[_Key, int] = {
             tuple(key): row * _ROW for row, key in enumerate(json.loads(f"[{','.join(lines)}]"), 1)
         }
@@ -51,8 +53,14 @@ class _Rows:
         if key not in self.starts and len(self.starts) >= _NAMED_ROWS:
             key = ("(other)", "", *key[2:])
         if key not in self.starts:
-            with self._keys.open("a") as file:
-                file.write(json.dumps(key) + "\n")
+            line = json.dumps(key).encode() + b"\n"
+            try:
+                with self._keys.open("r+b") as file:
+                    file.seek(self._keys_size)  # over what a failed write has left
+                    file.write(line)
+            except OSError:  # a full disk or no descriptor costs a count, and not the reply
+                return _UNREAD_ROW * _ROW
+            self._keys_size += len(line)
             self.starts[key] = (len(self.starts) + 1) * _ROW
         return self.starts[key]
 

@@ -1,13 +1,17 @@
 import http.client
 import re
+import resource
 import subprocess
 import sys
+import time
 
 import gevent
 from prometheus_client.parser import text_string_to_metric_families
 
+from sagemaker_tfs import logs
 from sagemaker_tfs.core.context import RequestContext
 from sagemaker_tfs.state.table import ModelTable
+from sagemaker_tfs.worker.access_log import AccessLog
 from sagemaker_tfs.worker.metrics import Metrics
 from tests.support.outputs import PipedServer
 from tests.support.servers import MODELS, copy_model, eventually, write
@@ -107,3 +111,29 @@ def test_others_run_while_the_metrics_of_many_models_are_written(tmp_path):
         gevent.sleep(1e-6)
         turns += 1
     assert turns > 10 and rendering.get().count(b"stage_seconds_count{") == 4000
+
+
+def test_a_full_disk_costs_a_count_and_not_the_request(tmp_path):
+    metrics, before = Metrics(tmp_path, 0, 1, ModelTable), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (60, before[1]))
+    try:
+        record(metrics, "x" * 100, 0.1)  # its key is written only in part
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+    record(metrics, "next", 0.1)
+    record(Metrics(tmp_path, 0, 1, ModelTable), "successor", 0.1)
+    page = metrics.render().decode()
+    assert re.findall(r'requests_total{model="(\w+)".* 1.0', page) == ["next", "successor"]
+    assert "requests_in_flight 0.0" in page
+
+
+def test_access_lines_are_gathered_every_time(monkeypatch):
+    written, access_log = [], AccessLog("text")
+    monkeypatch.setattr(logs.STDOUT, "write", lambda _: written.append(time.monotonic()))
+    for count in range(3):
+        started = time.monotonic()
+        gevent.get_hub().loop.update_now()
+        access_log.write(RequestContext(1), "GET", "/", "tfs", 200, 0.0)
+        while len(written) == count:
+            gevent.sleep(0.001)
+        assert written[-1] - started > 0.01
