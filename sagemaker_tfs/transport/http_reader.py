@@ -25,6 +25,7 @@ HEAD_READ_BYTES = 16 * 1024  # which also bounds how many pipelined requests run
 _CHUNKED_READ_BYTES = 64 * 1024
 _BODY_READ_BYTES = MEGABYTE
 _LARGEST_HEAD = 65_536
+_MOST_HEADERS = 256  # since 64 KB of tiny ones would take a megabyte
 _SPILL_BYTES = 32 * MEGABYTE
 
 Environ = dict[str, Any]
@@ -52,6 +53,7 @@ class RequestReader:
             "wsgi.errors": sys.stderr,
             IS_GONE: is_gone,
         }
+        self._most_entries = len(self._blank) + _MOST_HEADERS
         self._parser: Any = httptools.HttpRequestParser(self)
         self._environ = self._blank.copy()
         self._target = b""
@@ -81,6 +83,8 @@ class RequestReader:
     def watch(self) -> bool:
         """Charge the unfinished body, and say whether its client waits for a 100 (Continue)."""
         if not self._in_body:
+            if len(self._environ) > self._most_entries:
+                self.refuse(_too_many_headers())
             return False
         is_new, self._is_watched = not self._is_watched, True
         holding = self._holding
@@ -150,6 +154,8 @@ class RequestReader:
         target = self._target.decode("latin-1")
         version = self._parser.get_http_version()
         try:
+            if len(environ) > self._most_entries:
+                raise _too_many_headers()
             if version != "1.1" or environ.get("HTTP_HOST") != self._good_host:
                 self._check_version_and_host(version)
             if target[0] != "/" or method == "CONNECT":
@@ -239,6 +245,10 @@ class RequestReader:
             if key.startswith(("HTTP_", "CONTENT_")):
                 lines.append(f"{key.removeprefix('HTTP_').replace('_', '-')}: {value}")
         return "\r\n".join([*lines, "", ""]).encode("latin-1")
+
+
+def _too_many_headers() -> errors.ServingError:
+    return errors.from_status(431, f"expected at most {_MOST_HEADERS} different headers, got more")
 
 
 @lru_cache(maxsize=256)

@@ -3,21 +3,26 @@
 from time import monotonic
 
 from sagemaker_tfs import errors
+from sagemaker_tfs.budget import UNCOUNTED
 from sagemaker_tfs.transport.http_server import Server
 
 _SHORT_SHARE = 0.25  # of the budget. A single request may well need all the rest.
 _PATIENCE_WHEN_SHORT = 3.0
 _PATIENCE_WHEN_OUT = 0.25
-_WORTH_FREEING = 128 * 1024
 
 
 def free_memory(http: Server) -> None:
     budget = http.budget
     enough = budget.limit * _SHORT_SHARE
-    if (used := budget.used) <= enough:
+    used, now = budget.used, monotonic()
+    if used + len(http.connections) * UNCOUNTED <= enough:
         return
-    now = monotonic()
-    holders = [each for each in http.connections if each.holding.size > _WORTH_FREEING]
+    holders = [each for each in http.connections if each.holding.size]
+    # The budget leaves small bodies out, but no limit on requests bounds the unfinished ones.
+    small = sum([each.holding.size for each in holders if each.holding.size <= UNCOUNTED])
+    used += small
+    if small <= enough:
+        holders = [each for each in holders if each.holding.size > UNCOUNTED]
     for connection in sorted(holders, key=lambda each: each.waiting_since):
         # A reply is counted even if it does not fit, since it exists by then.
         patience = _PATIENCE_WHEN_OUT if used > budget.limit else _PATIENCE_WHEN_SHORT

@@ -178,3 +178,13 @@ def test_a_loop_that_runs_late_holds_refused_clients_longer():
     while not pauses:
         pacer.refuse(lambda: None, True)
     assert len(pauses) == 5
+
+
+def test_the_number_of_headers_is_bounded_even_before_they_end():
+    def head(count):
+        return POST + b"".join(b"h%d:\r\n" % number for number in range(count - 1))
+
+    assert replies(head(256) + b"\r\n")[0][0] == 200
+    for data in (head(257) + b"\r\n", head(1000)):
+        ((status, document),) = replies(data)
+        assert status == 431 and "256 different headers" in document["error"]

@@ -1,9 +1,11 @@
 """Bodies on their way in and replies on their way out count against the budget."""
 
 import http.client
+import math
 import socket
 import threading
-from contextlib import ExitStack
+from collections import Counter
+from contextlib import ExitStack, suppress
 
 import pytest
 
@@ -104,3 +106,16 @@ def test_a_stalled_upload_does_not_keep_others_out(serve):
         status, words = reply_on(stalled)
         assert status == 408 and b"others needed its memory" in words
         eventually(lambda: server.invoke(body).status_code == 200)
+
+
+def test_many_small_stalled_uploads_are_cut_off_too(wire, monkeypatch):
+    monkeypatch.setattr(stalls, "_PATIENCE_WHEN_SHORT", 0)
+    wire.budget.limit = 4 * MEGABYTE
+    clients = [wire.send(HEAD % 100_001 + bytes(100_000)) for _ in range(30)]
+    eventually(lambda: sum(each.holding.size for each in set(wire.http.connections)) == 3_000_000)
+    eventually(lambda: all(each.is_stalled(math.inf) for each in set(wire.http.connections)))
+    stalls.free_memory(wire.http)
+    for client in clients:
+        with suppress(BrokenPipeError):
+            client.sendall(b"x")
+    assert Counter(reply_on(client)[0] for client in clients) == {200: 10, 408: 20}
