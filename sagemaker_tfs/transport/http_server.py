@@ -55,6 +55,7 @@ class Server:
     # Connections beyond this many are kept for health checks and refusals.
     usual_connections: int = sys.maxsize
     connections: set["Connection"] = field(default_factory=set)
+    streaming: set["Connection"] = field(default_factory=set)
     answering: int = 0
 
     def serve(self, accepted: socket.socket) -> None:
@@ -85,6 +86,7 @@ class Connection:
             self._converse()
         finally:
             self._server.connections.discard(self)
+            self._server.streaming.discard(self)
             self.holding.release()
             self._reader.close()
 
@@ -206,7 +208,9 @@ class Connection:
         keep_alive = keep_alive and has_room and server.keep_alive and not self._cut_for
         if not isinstance(body, list):
             keep_alive = keep_alive and not is_old
+            server.streaming.add(self)
             self._stream(body, keep_alive, is_old)
+            server.streaming.discard(self)
         elif self._status[:3] == "429" and server.pacer and has_room:
             reply = self._head(keep_alive, is_old) + b"".join(body)
             server.pacer.refuse(lambda: self._send(reply), keep_alive and not self._is_first)

@@ -1,4 +1,4 @@
-"""Take memory and descriptors back from clients that make no progress, when others need them."""
+"""Take memory, slots and descriptors back from stalled clients, when others need them."""
 
 from time import monotonic
 
@@ -29,6 +29,15 @@ def free_memory(http: Server) -> None:
         if used > enough and connection.is_stalled(now - patience):
             used -= connection.holding.size
             connection.cut(_too_slow("memory"))
+
+
+def free_slots(http: Server, slots: int) -> None:
+    """A streamed reply counts as running, so those that nobody reads may have only half."""
+    since = monotonic() - _PATIENCE_WHEN_SHORT
+    stalled = [each for each in http.streaming if each.is_stalled(since)]
+    stalled.sort(key=lambda each: each.waiting_since, reverse=True)
+    for connection in stalled[slots // 2 :]:
+        connection.cut(_too_slow("slot"))
 
 
 def free_descriptors(http: Server) -> None:

@@ -67,6 +67,7 @@ class DrainingWorker(Worker):  # type: ignore[misc]
     def _tick(self, http: Server) -> None:
         self.notify()
         stalls.free_memory(http)
+        stalls.free_slots(http, self.wiring.settings.max_running)
         metrics = self.wiring.telemetry.metrics
         metrics.set_dropped_lines("stdout", logs.STDOUT.dropped_lines)
         metrics.set_dropped_lines("stderr", logs.STDERR.dropped_lines)

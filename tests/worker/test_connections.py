@@ -10,7 +10,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.support.servers import COMMAND, MODELS, eventually, write_program
+from tests.support.servers import COMMAND, MODELS, copy_model, eventually, write, write_program
 
 ROW = b'{"instances": [0.05]}'
 
@@ -102,3 +102,21 @@ def test_clients_that_do_not_back_off_are_held_after_their_refusal(serve):
                 break
             refusals += 1
         assert 0 < refusals <= 410 + 200 * (time.monotonic() - started)
+
+
+def test_streams_that_nobody_reads_do_not_keep_every_slot(serve, tmp_path):
+    copy_model("affine", tmp_path / "affine")
+    script = """
+def handler(data, context):
+    endless = (b"z" * 50_000 for _ in iter(int, 1))
+    return endless if data.read() == b"stream" else b"ok", "text/plain"
+"""
+    write(tmp_path / "code/inference.py", script)
+    limits = {"SAGEMAKER_TFS_MAX_RUNNING_REQUESTS": 2, "SAGEMAKER_TFS_TIMEOUT_SECONDS": 20}
+    server = serve(tmp_path, SAGEMAKER_GUNICORN_WORKERS=1, **limits)
+    with connect(server) as first, connect(server) as second:
+        for client in (first, second):
+            client.sendall(post(b"stream"))
+            assert client.recv(12, socket.MSG_WAITALL) == b"HTTP/1.1 200"
+        assert server.invoke("other").content == b"ok"
+        assert server.metric("requests_total", status="499") == 1
