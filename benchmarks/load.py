@@ -37,11 +37,19 @@ class Run(NamedTuple):
         return (self.requests - self.errors) / self.seconds
 
 
-def http(url: str, body: bytes, content_type: str, connections: int, seconds: int) -> Run:
+def http(
+    url: str,
+    body: bytes,
+    content_type: str,
+    connections: int,
+    seconds: int,
+    headers: tuple[str, ...] = (),
+) -> Run:
     with tempfile.TemporaryDirectory() as scratch:
         Path(scratch, "body").write_bytes(body)
         Path(scratch, "script.lua").write_text(_SCRIPT % (content_type, f"{scratch}/body"))
         options = ["-t1", f"-c{connections}", f"-d{seconds}s", "--timeout", "30s"]
+        options += [f"-H{header}" for header in headers]
         output = subprocess.check_output(
             ["wrk", *options, "-s", f"{scratch}/script.lua", url], text=True
         )
