@@ -135,7 +135,8 @@ class Batcher:
         except Exception as error:
             # Unless the engine is at fault, one member may be: each then finds out alone.
             is_shared = len(batch) == 1 or isinstance(error, Unavailable | DeadlineExceeded)
-            outcomes = [error if is_shared else None] * len(batch)
+            # A copy, or its traceback and this frame would keep each other, and the inputs.
+            outcomes = [copy(error) if is_shared else None] * len(batch)
         context.holding.release()
         queue.running -= 1
         self._dispatch(queue)  # first, so that the engine works while the replies are written

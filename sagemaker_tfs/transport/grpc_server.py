@@ -90,7 +90,8 @@ def _unary(
     call: grpc.ServicerContext,
 ) -> bytes:
     try:
-        reply = run(name, partial(method, parse(kind, data)), len(data), call)
+        # It is parsed only once it has been charged for and admitted.
+        reply = run(name, lambda context: method(parse(kind, data), context), len(data), call)
         return unsent.until_the_end(call, reply.SerializeToString())
     except Exception as cause:
         error = copy(as_serving_error(cause))  # or it and this frame would keep each other

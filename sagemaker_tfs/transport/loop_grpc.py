@@ -130,7 +130,7 @@ class LoopChannel:
         try:
             result: bytes | errors.ServingError = waiter.get()
         except BaseException:
-            if call.id:  # TF Serving stops a graph at its deadline, but not for a cancellation
+            if not call.unsent:  # TF Serving stops a graph at its deadline, not at a cancellation
                 settle = caller.linger()
                 call.on_done = lambda _: settle()
             else:

@@ -14,7 +14,7 @@ import orjson
 from sagemaker_tfs import logs
 from sagemaker_tfs.core.context import STAGES, RequestContext
 
-_GATHER_SECONDS = 0.02
+_GATHER_SECONDS = 0.1
 _PLAIN = re.compile(r"[\w./:@%+=~-]*", re.ASCII)
 _TIMES = ("total_ms", *(f"{stage}_ms" for stage in STAGES))
 _TEXT = "%s id=%s %s bytes=%d " + " ".join(f"{name}=%.2f" for name in _TIMES) + "\n"

@@ -11,7 +11,7 @@ import gevent
 import grpc
 from google.protobuf.message import Message
 
-from sagemaker_tfs.budget import Holding
+from sagemaker_tfs.budget import Budget, Holding
 from sagemaker_tfs.core.context import ENCODE, RequestContext
 from sagemaker_tfs.errors import ServingError
 from sagemaker_tfs.protocols.interface import PROBE, Lane
@@ -24,6 +24,7 @@ from sagemaker_tfs.transport.replies import as_serving_error
 from sagemaker_tfs.worker.wiring import PROTOCOLS, Wiring
 
 _REQUEST_COPIES = 2  # its bytes, and the message made from them
+_SECONDS_TO_READ = 10.0  # a reply, while memory is short. grpcio does not show a reader's progress.
 _SPARE_THREADS = 64  # for probes and idle streams
 
 
@@ -39,14 +40,15 @@ def start(wiring: Wiring, port: int) -> grpc.Server:
         grpc_server.add_service(server, service, _runner(wiring, service), unsent)
     server.add_insecure_port(host_and_port(settings.host, port))
     server.start()
-    gevent.spawn(_cut_off_idle_readers, unsent, settings.timeout)
+    gevent.spawn(_cut_off_idle_readers, unsent, wiring.budget)
     return server
 
 
-def _cut_off_idle_readers(unsent: UnsentReplies, timeout: float) -> None:
+def _cut_off_idle_readers(unsent: UnsentReplies, budget: Budget) -> None:
     while True:
         gevent.sleep(1)
-        unsent.cut_off_after(min(timeout, IDLE_SECONDS))
+        is_short = budget.used > budget.limit / 4
+        unsent.cut_off_after(_SECONDS_TO_READ if is_short else IDLE_SECONDS)
 
 
 def _runner(wiring: Wiring, service: Service) -> grpc_server.Runner:
