@@ -38,7 +38,7 @@ class UnsentReplies:
 
     def _hold(self, call: grpc.ServicerContext, reply: bytes) -> Callable[[], None]:
         holding = Holding(self._budget)
-        holding.resize(len(reply))
+        holding.resize(2 * len(reply))  # grpcio keeps it, and a copy
         self._since[call] = monotonic()
 
         def release() -> None:

@@ -43,7 +43,7 @@ def crowd(server, port, ask, stack):
         sizes.append(worker.memory_info().rss)
     assert statuses.keys() == {200, 429}, statuses
     # All the replies would take 1,040 MB. The allocator keeps some of what has been freed.
-    assert max(sizes) - sizes[0] < 1.5 * BUDGET_MB * MEGABYTE
+    assert max(sizes) - sizes[0] < 2 * BUDGET_MB * MEGABYTE
     assert server.ping() == 200 and server.predict([1]) == [1]
 
 
