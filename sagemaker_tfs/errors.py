@@ -1,5 +1,6 @@
 """One family of errors. Each carries its HTTP status and its gRPC code."""
 
+import re
 from collections.abc import Iterable
 
 
@@ -10,6 +11,7 @@ def install_hint(extra: str) -> str:
 NEEDS_TENSORFLOW = f"needs TensorFlow, {install_hint('embedded')}"
 _QUOTED_CHARACTERS = 60
 _LISTED_NAMES = 20
+_SECRET_IN_URL = re.compile(r"(?:^|(?<=://))[^/]*(?=@)|(?<=\?).+")
 
 
 class SetupError(Exception):
@@ -171,6 +173,16 @@ def quoted(value: object) -> str:
         return repr(value[:_QUOTED_CHARACTERS]) + "..." * (len(value) > _QUOTED_CHARACTERS)
     text = repr(value)
     return text[:_QUOTED_CHARACTERS] + "..." * (len(text) > _QUOTED_CHARACTERS)
+
+
+def printable(line: str) -> str:
+    """Others' text must not be able to add a line, or steer the terminal."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line)
+
+
+def shown_url(url: str) -> str:
+    """Hide the login and the query, which may hold a password or a token."""
+    return _SECRET_IN_URL.sub("***", url)
 
 
 def listed(values: Iterable[str] | Iterable[int]) -> str:

@@ -2,8 +2,12 @@
 
 Copies of one request prove nothing: a model that subtracts the batch's mean answers them the same
 whether or not they are merged. So different rows are sent, first one by one and then together.
+Rows of different shapes are merged only with their own copies, so the metrics must also show
+batches that are too large to have held only copies.
 """
 
+import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 
 import requests
@@ -19,8 +23,11 @@ TOO_FEW_ROWS = (
     "give a file with several rows, or more requests with --also"
 )
 _CONNECTIONS = 32
-_REQUESTS = 128  # in each attempt
-_ATTEMPTS = 5
+_REQUESTS = 128  # among which every row is sent
+_COPIES = 2  # of each row in a burst. The first request finds the engine idle, and runs alone.
+_BURSTS = 100
+_MIXED_BATCHES = 3
+_Batches = Counter[tuple[str, float]]  # by model, and by the most rows that they had
 
 
 def objection(
@@ -36,32 +43,48 @@ def objection(
     for row, first in alone.items():
         if difference := compare(first, client.exchange(row, {}), tolerance).worst:
             return f"the same row gets different answers even alone: {_described(difference)}"
-    calls_each_round = _batches(origin) - before
-    if not calls_each_round:
+    # A script may call several models, and make several rows of one.
+    most_rows = dict(sorted(_batches(origin) - before))
+    if not most_rows:
         return (
             "the batch_size metric shows no batches, so no merging can be seen. That is so if "
-            "a script calls the engine itself, or the signature has state or no batch dimension"
+            "the signature has state or no batch dimension, or if the engine does the batching"
         )
-    expected = list(alone.values())
-    generator = Generator(url, headers, list(alone))
-    rounds, saved_calls = -(-_REQUESTS // len(alone)), 0
-    for _ in range(_ATTEMPTS):
-        before = _batches(origin)
-        if problem := _send_together(generator, rounds, expected, tolerance):
-            return problem
-        # Each batch that merges n requests saves n - 1 calls. None are counted once the server
-        # finds that a signature's outputs cannot be parted, so it must still count afterwards.
-        saved_calls += rounds * calls_each_round - ((after := _batches(origin)) - before)
-        client.exchange(next(iter(alone)), {})
-        if _batches(origin) == after:
-            return "the model's outputs do not have a row for each row of its inputs"
-        if saved_calls >= max(2 * calls_each_round, _CONNECTIONS):
-            break
-    else:
-        return "too few requests were merged to check their answers"
-    if not any(compare(expected[0], other, tolerance).worst for other in expected[1:]):
+
+    def send_together(bodies: Sequence[bytes], rounds: int) -> str | None:
+        expected = [alone[body] for body in bodies]
+        return _send_together(Generator(url, headers, bodies), rounds, expected, tolerance)
+
+    if problem := send_together(list(alone), -(-_REQUESTS // len(alone))):
+        return problem
+    before = _batches(origin)
+    client.exchange(next(iter(alone)), {})
+    if _batches(origin) == before:  # the server has stopped merging them
+        return "the model's outputs do not have a row for each row of its inputs"
+    if len(telling := _with_different_answers(alone, tolerance)) < 2:
         return "all rows get the same answer, so mixing them would not show; give rows that differ"
-    return None
+    before = _batches(origin)
+    for _ in range(_BURSTS):
+        if problem := send_together(telling, _COPIES):
+            return problem
+        mixed: Counter[str] = Counter()
+        for (model, size), count in (_batches(origin) - before).items():
+            mixed[model] += count * (size > _COPIES * most_rows.get(model, math.inf))
+        if all(mixed[model] >= _MIXED_BATCHES for model in most_rows):
+            return None
+    return (
+        "too few different requests were merged to check their answers. Only rows of one shape "
+        "are merged, so give more of those with --also"
+    )
+
+
+def _with_different_answers(alone: Mapping[bytes, Response], tolerance: Tolerance) -> list[bytes]:
+    found: list[bytes] = []
+    for row, reply in alone.items():
+        has_room = len(found) < _CONNECTIONS // _COPIES
+        if has_room and all(compare(alone[other], reply, tolerance).worst for other in found):
+            found.append(row)
+    return found
 
 
 def _send_together(
@@ -69,7 +92,8 @@ def _send_together(
 ) -> str | None:
     # Compared afterwards, so that the requests follow each other closely enough to be merged.
     replies: set[tuple[int, Response]] = set()
-    step = generator.for_rounds(_CONNECTIONS, rounds, lambda *reply: replies.add(reply))
+    connections = min(rounds * len(expected), _CONNECTIONS)
+    step = generator.for_rounds(connections, rounds, lambda *reply: replies.add(reply))
     for index, reply in sorted(replies):
         if difference := compare(expected[index], reply, tolerance).worst:
             return f"merged answers differ from separate ones: {_described(difference)}"
@@ -81,16 +105,19 @@ def _described(difference: Difference) -> str:
     return f"{position} was {difference.expected}, and then {difference.got}"
 
 
-def _batches(origin: str) -> int:
+def _batches(origin: str) -> _Batches:
     with requests.Session() as session:
         session.trust_env = False
         try:
             text = session.get(f"{origin}/metrics", timeout=60).text
         except requests.RequestException as error:
             raise SetupError(f"cannot read the server's metrics: {error}") from None
-    return sum(
-        int(sample.value)
-        for family in text_string_to_metric_families(text)
-        for sample in family.samples
-        if sample.name == "sagemaker_tfs_batch_size_count"
-    )
+    found: _Batches = Counter()
+    smaller: Counter[str] = Counter()  # each bucket includes those before it
+    for family in text_string_to_metric_families(text):
+        for sample in family.samples:
+            if sample.name == "sagemaker_tfs_batch_size_bucket":
+                model = sample.labels["model"]
+                found[model, float(sample.labels["le"])] = int(sample.value) - smaller[model]
+                smaller[model] = int(sample.value)
+    return found

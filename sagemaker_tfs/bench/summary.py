@@ -1,11 +1,13 @@
 """A bench's figures, as a table and as data."""
 
+import os
 import shlex
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from sagemaker_tfs import logs
 from sagemaker_tfs.bench.load import Step
+from sagemaker_tfs.bench.tuning import VARIED
 
 _HEADING = "connections  requests/s    p50 ms    p99 ms  errors  where the time went, mean ms"
 _ENOUGH_FOR_P99 = 100
@@ -48,8 +50,20 @@ def described(step: Step) -> str:
     )
 
 
+def varied(variables: Mapping[str, str]) -> dict[str, str]:
+    """Any other variable's value may be a secret."""
+    return {name: variables[name].strip() for name in VARIED if name in variables}
+
+
 def env_options(variables: Mapping[str, str]) -> str:
-    return " ".join(f"--env {shlex.quote(f'{k}={v}')}" for k, v in variables.items())
+    return " ".join(f"--env {shlex.quote(f'{k}={v}')}" for k, v in varied(variables).items())
+
+
+def other_variables(given: Iterable[str]) -> list[str]:
+    """Return a note on what else was in force, since `deploy` reads none of it from the shell."""
+    inherited = (name for name in os.environ if name.startswith("SAGEMAKER_"))
+    names = ", ".join(sorted({*given, *inherited} - set(VARIED)))
+    return [f"every trial also had {names}, which the --env options leave out"] * bool(names)
 
 
 def notes(steps: Sequence[Step], best: Step | None, is_local: bool) -> list[str]:

@@ -13,14 +13,25 @@ from sagemaker_tfs import logs, settings
 from sagemaker_tfs.bench import merging, rows
 from sagemaker_tfs.bench.load import Step
 from sagemaker_tfs.bench.ramp import Ramp, doublings
-from sagemaker_tfs.errors import SetupError
+from sagemaker_tfs.errors import SetupError, printable
 from sagemaker_tfs.harness import server
 from sagemaker_tfs.harness.client import Client
+from sagemaker_tfs.models import saved_model
+from sagemaker_tfs.models.discovery import Layout
 from sagemaker_tfs.replay.comparison import Tolerance
 
 log = logging.getLogger(__name__)
 WORKERS, ENGINES = "SAGEMAKER_GUNICORN_WORKERS", "SAGEMAKER_TFS_INSTANCE_COUNT"
 BATCHING, BATCH_SIZE = "SAGEMAKER_TFS_ENABLE_BATCHING", "SAGEMAKER_TFS_MAX_BATCH_SIZE"
+VARIED = (WORKERS, ENGINES, BATCHING, BATCH_SIZE)
+# All requests wait in one queue, so that as many as possible are merged for the check.
+EAGER = {
+    WORKERS: "1",
+    ENGINES: "1",
+    BATCHING: "true",
+    BATCH_SIZE: "4096",
+    "SAGEMAKER_TFS_NUM_BATCH_THREADS": "1",
+}
 _GAIN = 1.05  # anything less may be noise, and is not worth more processes
 _MOST_WORKERS, _MOST_ENGINES = 16, 4
 _REQUESTS_IN_BATCH = (8, 32)
@@ -59,7 +70,9 @@ class Tuner:
         with serving(self.model, start, self.verbose) as started:
             best = self._measure(start, started)
             found = self._rows(started)
-        for name, most in ((WORKERS, _MOST_WORKERS), (ENGINES, _MOST_ENGINES)):
+            # Each engine would have a state of its own, and so answers of its own.
+            most_engines = 1 if _has_state(started.layout) else _MOST_ENGINES
+        for name, most in ((WORKERS, _MOST_WORKERS), (ENGINES, most_engines)):
             if name not in self.given:
                 counts = map(str, doublings(min(parsed.cpus, most)))
                 best = self._vary(best, [{name: n} for n in counts if n != start[name]])
@@ -82,7 +95,7 @@ class Tuner:
                 with serving(self.model, base | change, self.verbose, False) as started:
                     best = self._better(best, self._measure(base | change, started))
             except SetupError as error:  # several engines may not fit in memory
-                log.warning("gave up on %s: %s", change, logs.one_line(error))
+                log.warning("gave up on %s: %s", change, printable(logs.one_line(error)))
         return best
 
     def _with_batching(self, unbatched: Trial, found: rows.Rows) -> Trial:
@@ -91,29 +104,26 @@ class Tuner:
         ]
         if BATCH_SIZE in self.given:
             sizes = [self.given[BATCH_SIZE]]
-        best, problem = unbatched, None
-        if len(set(found.bodies)) < 2:
-            problem = merging.TOO_FEW_ROWS
-        elif not sizes:
-            problem = f"a request of {found.total:,} rows is a large batch already"
-        for size in () if problem else sizes:
-            variables = unbatched.variables | {BATCHING: "true", BATCH_SIZE: size}
-            with serving(self.model, variables, self.verbose, False) as started:
-                headers = self.ramp.headers
-                if problem := merging.objection(started.url, headers, found.bodies, self.tolerance):
-                    break
-                best = self._better(best, self._measure(variables, started))
-        if problem:
+        too_large = f"a request of {found.total:,} rows is a large batch already"
+        if problem := self._objection(found.bodies) if sizes else too_large:
             self.batching = f"not recommended: {problem}"
             return unbatched
+        best = self._vary(unbatched, [{BATCHING: "true", BATCH_SIZE: size} for size in sizes])
         checked = "merged answers equalled separate ones"
-        is_better = best is not unbatched
-        self.batching = (
-            f"recommended: {checked}"
-            if is_better
-            else f"not recommended: {checked}, but it gained under 5%"
-        )
+        if best is unbatched or not self.ramp.best(best.steps):
+            self.batching = f"not recommended: {checked}, but it did not gain 5% within the budget"
+            return unbatched
+        self.batching = f"recommended: {checked}"
         return best
+
+    def _objection(self, bodies: Sequence[bytes]) -> str | None:
+        if len(set(bodies)) < 2:
+            return merging.TOO_FEW_ROWS
+        try:
+            with serving(self.model, {**self.given, **EAGER}, self.verbose, False) as started:
+                return merging.objection(started.url, self.ramp.headers, bodies, self.tolerance)
+        except SetupError as error:
+            return f"its check could not run: {error}"
 
     def _measure(self, variables: dict[str, str], started: server.Started) -> Trial:
         self.announce(variables)
@@ -126,6 +136,11 @@ class Tuner:
         if old is None and new is None:  # go on from whichever is nearer to the budget
             return min(kept, tried, key=lambda trial: lowest_p99(trial.steps))
         return tried if new and (old is None or new.rate > _GAIN * old.rate) else kept
+
+
+def _has_state(layout: Layout) -> bool:
+    folders = (folder for model in layout.models for folder in model.versions.values())
+    return any(saved_model.read(folder).stateful for folder in folders)
 
 
 def lowest_p99(steps: Iterable[Step]) -> float:

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from sagemaker_tfs.cli import deploy, invoke, options, signals
-from sagemaker_tfs.errors import SetupError
+from sagemaker_tfs.errors import SetupError, printable
 
 if TYPE_CHECKING:
     from sagemaker_tfs.bench.ramp import Ramp
@@ -76,12 +76,15 @@ def run(arguments: argparse.Namespace) -> None:
     steps = [step for trial in trials for step in trial.steps]
     report: dict[str, Any] = {
         "trials": [
-            {"env": t.variables, "steps": list(map(summary.as_data, t.steps))} for t in trials
+            {"env": summary.varied(t.variables), "steps": list(map(summary.as_data, t.steps))}
+            for t in trials
         ],
-        "best": best and {"env": chosen.variables, **summary.as_data(best)},
+        "best": best and {"env": summary.varied(chosen.variables), **summary.as_data(best)},
         "batching": batching,
         "notes": summary.notes(steps, best, is_local=bool(arguments.model)),
     }
+    if tunes:
+        report["notes"] += summary.other_variables(dict(arguments.env))
     if arguments.json:
         print(json.dumps(report, indent=2), flush=True)
     else:
@@ -89,7 +92,7 @@ def run(arguments: argparse.Namespace) -> None:
         lines += [f"batching is {batching}"] if batching else []
         lines += [f"best: {summary.described(best)}"] if best else []
         lines += [summary.env_options(chosen.variables)] if best and tunes else []
-        say(*lines, sep="\n")
+        say(*map(printable, lines), sep="\n")
     if not best:
         from sagemaker_tfs.bench.tuning import lowest_p99
 

@@ -41,6 +41,7 @@ class Started(NamedTuple):
     has_script: bool
     script_reads_requests: bool
     log: deque[str]  # its last lines
+    layout: discovery.Layout
 
 
 class _Log:
@@ -90,7 +91,8 @@ def running(
     }
     parsed = settings.load(settings.Variables(environment))
     with tempfile.TemporaryDirectory(prefix="smtfs-") as scratch:
-        root = discovery.scan_path(model, Path(scratch), parsed.limits.archive_bytes).root
+        layout = discovery.scan_path(model, Path(scratch), parsed.limits.archive_bytes)
+        root = layout.root
         script = script_files.find(root / "code", parsed.script.program)
         served = root if root.is_relative_to(scratch) else os.path.abspath(model)
         process = subprocess.Popen(
@@ -107,7 +109,7 @@ def running(
             url = f"http://127.0.0.1:{port}"
             _wait(process, url, output)
             reads = bool(script and _READS_REQUESTS.search(script.read_bytes()))
-            yield Started(url, script is not None, reads, output.tail)
+            yield Started(url, script is not None, reads, output.tail, layout)
         except SetupError:
             if process.poll() is not None:
                 output.reader.join(2)
