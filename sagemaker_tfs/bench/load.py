@@ -198,6 +198,8 @@ class _Connection(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         try:
             self._parser.feed_data(data)
+        except httptools.HttpParserCallbackError as error:
+            raise error.__context__ or error from None  # it wraps even the exit after Ctrl-C
         except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
             self._fail("not HTTP", str(error))
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from sagemaker_tfs.cli.deploy import count, s3_url
-from sagemaker_tfs.errors import SetupError
+from sagemaker_tfs.errors import SetupError, shown_url
 
 HEADERS = {
     "ContentType": "Content-Type",
@@ -73,7 +73,8 @@ def invocations_url(url: str) -> str:
     try:
         path = urlsplit(url).path
     except ValueError:
-        raise SetupError(f"expected a URL such as http://127.0.0.1:8080, got {url!r}") from None
+        got = shown_url(url)
+        raise SetupError(f"expected a URL such as http://127.0.0.1:8080, got {got!r}") from None
     return url if path.strip("/") else url.rstrip("/") + "/invocations"
 
 
@@ -85,9 +86,10 @@ def _call_url(url: str, body: bytes, fields: dict[str, str]) -> bytes:
     try:
         reply = requests.post(url, data=body, headers=headers, timeout=_TIMEOUT_SECONDS)
     except requests.ConnectionError:
-        raise SetupError(f"cannot reach {url}; is the server running?") from None
+        raise SetupError(f"cannot reach {shown_url(url)}; is the server running?") from None
     if not reply.ok:
-        raise SetupError(f"{url} answered {reply.status_code}: {reply.text[:2048]}")
+        text = reply.content[:2048].decode(errors="replace")
+        raise SetupError(f"{shown_url(url)} answered {reply.status_code}: {text}")
     return reply.content
 
 

@@ -19,7 +19,7 @@ from sagemaker_tfs.cli import (
     serve,
     transform,
 )
-from sagemaker_tfs.errors import SetupError
+from sagemaker_tfs.errors import SetupError, printable
 
 _COMMANDS = {
     "serve": serve,
@@ -51,7 +51,7 @@ def main() -> None:
     try:
         code = command.run(arguments) or 0
     except (SetupError, OSError) as error:
-        print(f"error: {logs.one_line(error)}", file=sys.stderr)
+        print(f"error: {printable(logs.one_line(error))}", file=sys.stderr)
         code = getattr(command, "CANNOT_RUN", 1)
     except KeyboardInterrupt:
         code = 130

@@ -5,7 +5,7 @@ import logging
 import os
 from pathlib import Path
 
-from sagemaker_tfs.errors import SetupError
+from sagemaker_tfs.errors import SetupError, printable
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +27,7 @@ def check_script(code: Path) -> None:
     if script := script_files.find(code, os.environ.get("SAGEMAKER_PROGRAM")):
         syntax = script_syntax.check(script)
         for warning in syntax.warnings:
-            log.warning("%s", warning)
+            log.warning("%s", printable(warning))
         if syntax.errors:
             raise SetupError(syntax.errors[0])
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from sagemaker_tfs.cli import deploy, invoke, options, signals
-from sagemaker_tfs.errors import SetupError
+from sagemaker_tfs.errors import SetupError, shown_url
 
 if TYPE_CHECKING:
     from sagemaker_tfs.replay.replaying import Send
@@ -55,9 +55,9 @@ def _run(arguments: argparse.Namespace) -> int:
     from sagemaker_tfs.replay.tally import Tally
 
     tolerance = Tolerance(**options.tolerance_fields(arguments))
-    target = str(arguments.url or arguments.endpoint or arguments.model)
-    tally = Tally(arguments.against or "recorded", target, tolerance)
-    error = None
+    target = shown_url(arguments.url or "") or str(arguments.endpoint or arguments.model)
+    tally = Tally(shown_url(arguments.against or "recorded"), target, tolerance)
+    error, signalled = None, None
     try:
         _check(arguments)
         files = captures.find(arguments.captures, arguments.region)
@@ -68,11 +68,15 @@ def _run(arguments: argparse.Namespace) -> int:
             replay.run(files, arguments.in_flight, arguments.limit)
     except (SetupError, OSError) as cause:  # what was found until then is still worth showing
         error = str(cause)
+    except SystemExit as cause:
+        error, signalled = "interrupted", cause
     report = tally.report(error, arguments.strict)
     if arguments.json:
         print(json.dumps(report, indent=2), flush=True)
     elif report["records"]:
         print(summary.as_text(report), flush=True)
+    if signalled:
+        raise signalled
     if report["error"]:
         raise SetupError(report["error"])
     return DIFFERED if report["result"] == "differed" else 0
@@ -84,7 +88,8 @@ def _check(arguments: argparse.Namespace) -> None:
         raise SetupError("expected a name or an address, got an empty one; is a variable unset?")
     urls = [invoke.invocations_url(url) for url in (arguments.url, arguments.against) if url]
     if len(urls) > len(set(urls)):
-        raise SetupError(f"--url and --against are both {urls[0]}, which would prove nothing")
+        both = shown_url(urls[0])
+        raise SetupError(f"--url and --against are both {both}, which would prove nothing")
 
 
 def _target(arguments: argparse.Namespace, stack: ExitStack) -> Send:

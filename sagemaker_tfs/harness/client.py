@@ -8,7 +8,7 @@ import orjson
 import requests
 from requests.adapters import HTTPAdapter
 
-from sagemaker_tfs.errors import SetupError
+from sagemaker_tfs.errors import SetupError, shown_url
 from sagemaker_tfs.formats import table as formats
 
 _TIMEOUT_SECONDS = 3600  # the longest that a job allows
@@ -64,11 +64,19 @@ def media_type(content_type: str) -> str:
 
 
 class Client:
-    def __init__(self, url: str, headers: Mapping[str, str], connections: int, is_ours: bool):
+    def __init__(
+        self,
+        url: str,
+        headers: Mapping[str, str],
+        connections: int,
+        is_ours: bool,
+        is_direct: bool = False,
+    ):
         self._url = url
-        self.name = "the server" if is_ours else url
+        self.name = "the server" if is_ours else shown_url(url)
         self._session = requests.Session()
-        self._session.trust_env = not is_ours  # a proxy cannot reach our loopback
+        self._session.trust_env = not (is_ours or is_direct)  # a proxy cannot reach our loopback
+        del self._session.headers["Accept"]  # SageMaker sends none unless the client does
         self._session.headers.update({**headers, "Accept-Encoding": "identity"})
         for scheme in ("http://", "https://"):
             self._session.mount(scheme, HTTPAdapter(pool_maxsize=connections + 1))
@@ -92,7 +100,9 @@ class Client:
         except requests.ConnectionError:
             raise SetupError(f"cannot reach {self.name}; is it running?") from None
         except (requests.RequestException, UnicodeError) as error:
-            raise SetupError(f"the call to {self.name} failed: {error}") from None
+            cause = str(error).replace(self._url, self.name)
+            raise SetupError(f"the call to {self.name} failed: {cause}") from None
         if reply.request.method != "POST":  # the body was dropped, so this answers something else
-            raise SetupError(f"{self.name} redirects to {reply.url}; name the final address")
+            final = shown_url(reply.url)
+            raise SetupError(f"{self.name} redirects to {final}; name the final address")
         return reply.status_code, reply.content, reply.headers.get("Content-Type", "")

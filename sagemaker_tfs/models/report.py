@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from sagemaker_tfs.errors import SetupError
+from sagemaker_tfs.errors import SetupError, printable
 from sagemaker_tfs.models import samples, saved_model, script_files, script_syntax
 from sagemaker_tfs.models.discovery import OPTIONS_FILE, Layout, Model, import_name, importable_kind
 from sagemaker_tfs.models.options import file as options_file
@@ -88,7 +88,7 @@ def as_text(report: Report) -> str:
             lines += ["", f"# {place!r}, as its Hugging Face files imply it", text.rstrip("\n")]
     problems = [f"warning: {text}" for text in report["warnings"]]
     problems += [f"problem: {text}" for text in report["errors"]]
-    return "\n".join([*lines, *[""] * bool(problems), *problems])
+    return "\n".join([*lines, *[""] * bool(problems), *map(printable, problems)])
 
 
 def _contents(model: Model, errors: list[str]) -> Iterator[tuple[int, saved_model.Contents]]:

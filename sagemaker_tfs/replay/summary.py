@@ -1,5 +1,6 @@
 """A replay's report, in words."""
 
+from sagemaker_tfs.errors import printable
 from sagemaker_tfs.replay.tally import Report
 
 
@@ -30,7 +31,7 @@ def as_text(report: Report) -> str:
         lines.append(f"  {side['name']}: {times}")
     if not report["error"]:
         lines.append(_verdict(report))
-    return "\n".join(map(_printable, lines))
+    return "\n".join(map(printable, lines))
 
 
 def _difference(entry: Report) -> list[str]:
@@ -54,8 +55,3 @@ def _verdict(report: Report) -> str:
 
 def _many(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
-def _printable(line: str) -> str:
-    """A capture's text must not be able to add a line, or steer the terminal."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line)

@@ -36,7 +36,7 @@ class Reader(NamedTuple):
 
 def _json(body: bytes) -> Any:
     """The standard parser keeps integers of any size, and takes TF Serving's NaN and Infinity."""
-    return json.loads(body, object_pairs_hook=_without_repeats)
+    return json.loads(body.decode(), object_pairs_hook=_without_repeats)
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -110,6 +110,7 @@ def _in_table(path: Path) -> str:
 
 READERS = {
     JSON: Reader(_json, _subscripts),
+    "*/*": Reader(_json, _subscripts),  # from the many scripts that answer with `accept_header`
     JSON_LINES: Reader(_json_lines, _in_lines),
     CSV: Reader(_csv, _in_table),
     NPY: Reader(_numpy, _subscripts),

@@ -2,6 +2,7 @@ import itertools
 import json
 import selectors
 import socket
+import sys
 
 import pytest
 
@@ -118,3 +119,16 @@ def test_a_server_that_fails_under_load_has_no_best(bench):
         result = bench(url, "--connections", 2)
     assert result.returncode == 1 and "status 500: broken" in result.stderr
     assert "best:" not in result.stdout
+
+
+def test_a_signal_that_lands_inside_the_parser_still_ends_the_run():
+    replies = itertools.count()
+    with answering(lambda *_: (200, b"1", {})) as url, pytest.raises(SystemExit, match="130"):
+        rounds(url, 2, 10, lambda *_: next(replies) == 3 and sys.exit(130))
+
+
+def test_no_request_goes_through_a_proxy(bench, monkeypatch):
+    with answering(lambda *_: (502, b"", {})) as proxy, answering(lambda *_: (200, b"", {})) as url:
+        monkeypatch.setenv("http_proxy", proxy)
+        monkeypatch.setenv("no_proxy", "example.invalid")
+        assert bench(url, "--connections", 1).returncode == 0

@@ -1,6 +1,9 @@
 import base64
 import gzip
 import json
+import signal
+import subprocess
+import sys
 import tracemalloc
 
 import pytest
@@ -260,3 +263,43 @@ def test_s3_and_an_endpoint(aws, server, monkeypatch):
 def test_a_model_that_cannot_be_served(tmp_path):
     path = write(tmp_path / "c.jsonl", GOOD)
     assert counts(report(path, "--model", tmp_path / "missing")) == ("error", 0, 0, 0, 0)
+
+
+@pytest.mark.parametrize("command", ["replay", "bench", "invoke"])
+def test_an_error_shows_no_password_and_no_escape(command, tmp_path, monkeypatch):
+    monkeypatch.setattr(client, "_PAUSES", ())
+    path = write(tmp_path / "c.jsonl", GOOD)
+    with answering(lambda *_: (503, b"busy\x1b[8m", {})) as url:
+        url = url.replace("//", "//me:hunter2@") + "/invocations?token=hunter2"
+        result = run_here(command, path, "--url", url)
+    assert result.returncode and "hunter2" not in result.stdout + result.stderr
+    assert last_line(result.stderr).endswith("/invocations?*** answered 503: busy\\x1b[8m")
+
+
+def test_a_report_shows_no_password(replay, mirror):
+    login = mirror.replace("http://", "me:hunter2@")
+    for url in (f"http://{login}", f"{login}/other", "me:hunter2@127.0.0.1:port"):
+        assert "hunter2" not in json.dumps(replay(GOOD, "--against", login, url=url))
+
+
+def test_a_capture_of_requests_gets_no_accept(replay, mirror):
+    seen = []
+    with answering(lambda body, headers: seen.append(headers) or (200, body, JSON)) as url:
+        assert replay(record("[1]", None), "--against", mirror, url=url)["agreed"] == 1
+    assert seen[0]["Accept"] is None
+
+
+def test_a_signal_shows_what_was_found(tmp_path):
+    path = write(tmp_path / "c.jsonl", record("[1]", "[1]") + record("[2]", "[2]"))
+
+    def answer(body, _):
+        if body == b"[2]":
+            process.send_signal(signal.SIGTERM)
+            process.wait(60)
+        return (200, body, JSON) if body == b"[1]" else None
+
+    with answering(answer) as url:
+        command = [sys.executable, "-m", "sagemaker_tfs", "replay", path, "--url", url, "--json"]
+        process = subprocess.Popen(command, stdout=subprocess.PIPE)
+        found = json.loads(process.communicate(timeout=60)[0])
+    assert (process.returncode, counts(found)) == (143, ("error", 1, 0, 0, 0))
