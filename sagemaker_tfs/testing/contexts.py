@@ -12,7 +12,8 @@ from sagemaker_tfs.scripts.context import Context
 
 Predict = Callable[..., Mapping[str, Any]]
 _KEYWORDS = ("model_name", "model_version", "model_label", "signature_name")
-_NO_PORT = 0  # nothing can listen there, so a script that calls the engine fails at once
+# There is no such port, so a call to the engine fails at once. `requests` would take 0 for 80.
+_NO_PORT = 65_536
 
 
 def make_context(*, predict: Predict | None = None, **fields: Any) -> Context:
@@ -23,6 +24,8 @@ def make_context(*, predict: Predict | None = None, **fields: Any) -> Context:
     """
     if unknown := fields.keys() - set(Context._fields):
         raise TypeError(f"expected fields among {listed(Context._fields)}, got {listed(unknown)}")
+    if fields.get("model_version") is not None:  # a real one is the header's text
+        fields["model_version"] = str(fields["model_version"])
     attributes = tfs_uri.parse(fields.get("custom_attributes") or "")
     chosen = {
         name: fields.get(name, getattr(attributes, name))

@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import psutil
 import pytest
+import requests
 
 from sagemaker_tfs import Context, RequestError
 from sagemaker_tfs.testing import SetupError, make_context, serve
@@ -85,3 +86,10 @@ def test_mistakes_are_named():
 
     with pytest.raises(RequestError):
         make_context(predict=refuse).predict([1])
+
+
+def test_a_made_context_leads_to_no_server():
+    context = make_context(model_version=2)
+    assert context.model_version == "2" and context.rest_uri.endswith("/versions/2:predict")
+    with pytest.raises(requests.exceptions.InvalidURL):
+        requests.Request("POST", context.rest_uri).prepare()
