@@ -22,10 +22,10 @@ from sagemaker_tfs.supervisor.lifecycle import control, single_model
 from sagemaker_tfs.supervisor.lifecycle.catalog import Catalog
 from sagemaker_tfs.supervisor.lifecycle.multi_model import MultiModel
 from sagemaker_tfs.supervisor.lifecycle.watcher import Watcher
-from sagemaker_tfs.supervisor.processes import ports
 from sagemaker_tfs.supervisor.processes.children import Children, in_background
 from sagemaker_tfs.supervisor.processes.front_end import FrontEndKeeper
 from sagemaker_tfs.supervisor.workspace import Workspace
+from sagemaker_tfs.transport import ports
 from sagemaker_tfs.transport.addresses import host_and_port
 
 log = logging.getLogger(__name__)

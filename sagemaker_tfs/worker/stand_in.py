@@ -9,12 +9,10 @@ import os
 import socket
 from contextlib import ExitStack
 from dataclasses import replace
-from itertools import chain
 from typing import Any
 
 import falcon
 import gevent.server
-import gevent.socket
 
 from sagemaker_tfs.errors import Unavailable
 from sagemaker_tfs.protocols import tfs
@@ -22,6 +20,7 @@ from sagemaker_tfs.protocols.interface import Lane
 from sagemaker_tfs.settings import Limits
 from sagemaker_tfs.state.counters import shared_counters
 from sagemaker_tfs.state.table import EngineAddress
+from sagemaker_tfs.transport import ports
 from sagemaker_tfs.transport.http_server import Server
 from sagemaker_tfs.transport.loop_socket import LoopSocket
 from sagemaker_tfs.worker import grpc_gateway
@@ -57,14 +56,25 @@ class StandIn:
     def _open(self) -> EngineAddress:
         wiring = _for_scripts(self._wiring)
         # A worker's successor takes the same ports if it can, since a script may remember them.
-        ports = shared_counters(wiring.folder / f"stand-in-{wiring.slot}", 2)
+        numbers = shared_counters(wiring.folder / f"stand-in-{wiring.slot}", 2)
+        settings = wiring.settings
+        try:
+            leases = ports.lease_pair(settings.safe_ports, (), filter(None, numbers))
+        except ports.NoFreePorts:
+            raise Unavailable(
+                "with batching and a script, each worker needs two free ports, and "
+                "SAGEMAKER_SAFE_PORT_RANGE has no more"
+            ) from None
         with ExitStack() as undo:
-            rest, rpc = (_reserve(port, wiring.settings.safe_ports, undo) for port in ports)
-            ports[0], ports[1] = rest.getsockname()[1], rpc.getsockname()[1]
-            rest.listen(4096)
-            self._kept = [grpc_gateway.start(wiring, ports[1]), _serve_rest(wiring, rest)]
+            for index, lease in enumerate(leases):
+                undo.callback(lease.release)
+                numbers[index] = lease.port
+            rest = undo.enter_context(
+                gevent.server.StreamServer.get_listener((_HOST, numbers[0]), 4096, socket.AF_INET)
+            )
+            self._kept = [grpc_gateway.start(wiring, numbers[1]), _serve_rest(wiring, rest)]
             self._kept.append(undo.pop_all())
-        return EngineAddress(-os.getpid(), ports[0], ports[1])
+        return EngineAddress(-os.getpid(), numbers[0], numbers[1])
 
 
 def _for_scripts(public: Wiring) -> Wiring:
@@ -92,28 +102,7 @@ def _serve_rest(wiring: Wiring, listener: socket.socket) -> object:
     app = falcon.App()
     for route in tfs.PROTOCOL.routes(wiring.resources):
         app.add_sink(Responder(wiring, route).respond, "")
-    http = Server(app, wiring.settings.limits.body_bytes, LoopSocket)
+    http = Server(app, wiring.settings.limits.body_bytes, LoopSocket, wiring.budget)
     acceptor = gevent.server.StreamServer(listener, lambda client, _: http.serve(client))
     acceptor.start()
     return acceptor
-
-
-def _reserve(previous: int, allowed: range | None, stack: ExitStack) -> socket.socket:
-    """Return a bound socket. gRPC can listen on its port for as long as it does not."""
-    for port in chain([previous] if previous else [], allowed or [0] * 16):
-        with ExitStack() as attempt:
-            try:
-                bound: socket.socket = attempt.enter_context(gevent.socket.socket())
-                bound.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-                bound.bind((_HOST, port))
-                # The UDP port of the same number is how engines claim theirs while they load.
-                claim = attempt.enter_context(socket.socket(type=socket.SOCK_DGRAM))
-                claim.bind(bound.getsockname())
-            except OSError:
-                continue
-            stack.push(attempt.pop_all())
-            return bound
-    raise Unavailable(
-        "with batching and a script, each worker needs two free ports, and "
-        + ("SAGEMAKER_SAFE_PORT_RANGE has no more" if allowed else "none could be opened")
-    )

@@ -6,7 +6,7 @@ import yaml
 from sagemaker_tfs import settings
 from sagemaker_tfs.errors import SetupError
 from sagemaker_tfs.supervisor.engines import launch as engine_launch
-from sagemaker_tfs.supervisor.processes.ports import USUAL_RANGE
+from sagemaker_tfs.transport.ports import USUAL_RANGE
 from tests.support.servers import (
     ENGINE,
     MODELS,

@@ -9,9 +9,9 @@ from sagemaker_tfs.errors import SetupError
 from sagemaker_tfs.supervisor.engines.devices import Assignment
 from sagemaker_tfs.supervisor.engines.process import Died, EngineProcess
 from sagemaker_tfs.supervisor.lifecycle.staging import StagedModel
-from sagemaker_tfs.supervisor.processes import ports
 from sagemaker_tfs.supervisor.processes.keeper import Keeper
 from sagemaker_tfs.supervisor.workspace import Workspace
+from sagemaker_tfs.transport import ports
 
 log = logging.getLogger(__name__)
 

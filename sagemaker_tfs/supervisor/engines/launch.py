@@ -14,7 +14,7 @@ from sagemaker_tfs.settings import Settings, Variables
 from sagemaker_tfs.supervisor.engines import cuda, devices
 from sagemaker_tfs.supervisor.engines.devices import Assignment
 from sagemaker_tfs.supervisor.processes.children import Children
-from sagemaker_tfs.supervisor.processes.ports import USUAL_RANGE
+from sagemaker_tfs.transport.ports import USUAL_RANGE
 
 log = logging.getLogger(__name__)
 _HELP_SECONDS = 10.0

@@ -21,8 +21,8 @@ from sagemaker_tfs.state.table import EngineAddress
 from sagemaker_tfs.supervisor.engines import cuda, launch, warm_up
 from sagemaker_tfs.supervisor.engines.devices import Assignment
 from sagemaker_tfs.supervisor.lifecycle.staging import StagedModel
-from sagemaker_tfs.supervisor.processes.ports import Lease
 from sagemaker_tfs.supervisor.workspace import Workspace
+from sagemaker_tfs.transport.ports import Lease
 
 log = logging.getLogger(__name__)
 _POLL_SECONDS = 0.025

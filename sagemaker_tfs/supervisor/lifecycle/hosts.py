@@ -12,8 +12,8 @@ from sagemaker_tfs.supervisor.engines.group import EngineGroup
 from sagemaker_tfs.supervisor.lifecycle import memory
 from sagemaker_tfs.supervisor.lifecycle.catalog import Served
 from sagemaker_tfs.supervisor.lifecycle.staging import StagedModel
-from sagemaker_tfs.supervisor.processes import ports
 from sagemaker_tfs.supervisor.workspace import Workspace
+from sagemaker_tfs.transport import ports
 
 # A model of this many engines' size gets its own, so that an unload returns all of it at once.
 _LARGE = 4

@@ -1,8 +1,9 @@
-"""Listening sockets, and ports for engines."""
+"""Listening sockets, and ports for engines and for what stands in for them."""
 
 import errno
 import random
 import socket
+from collections.abc import Iterable
 
 from sagemaker_tfs.errors import SetupError
 
@@ -51,11 +52,13 @@ class NoFreePorts(SetupError):
     pass
 
 
-def lease_pair(allowed: range | None, avoid: tuple[int | None, ...]) -> list[Lease]:
+def lease_pair(
+    allowed: range | None, avoid: tuple[int | None, ...], preferred: Iterable[int] = ()
+) -> list[Lease]:
     ports = allowed or USUAL_RANGE
     start = random.randrange(len(ports))
     leases: list[Lease] = []
-    for port in (*ports[start:], *ports[:start]):
+    for port in (*preferred, *ports[start:], *ports[:start]):
         try:
             leases += [] if port in avoid else [Lease(port)]
         except OSError:
