@@ -77,6 +77,7 @@ class ScriptSettings:
     processes: int
     threads: int
     cooperative: bool
+    grace: float  # how long a handler may go on once its client has left
 
 
 @dataclass(frozen=True)
@@ -314,6 +315,7 @@ def _script(env: Variables, processes: int) -> ScriptSettings:
         processes=processes,
         threads=env.integer("SAGEMAKER_GUNICORN_THREADS", 1),
         cooperative=env.choice("SAGEMAKER_GUNICORN_WORKER_CLASS", "gevent", classes) in classes[:2],
+        grace=env.number("SAGEMAKER_TFS_SCRIPT_GRACE_SECONDS", 60),
     )
 
 

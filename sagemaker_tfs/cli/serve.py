@@ -32,7 +32,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--port", "the HTTP port; default 8080")
     add("--grpc-port", "the gRPC port; off by default")
     add("--engine", "what runs the models; default auto", metavar="|".join(settings.ENGINES))
-    add("--watch", "follow new and removed versions and labels", action="store_const", const="true")
+    add(
+        "--watch",
+        "follow changes to versions, labels and code/",
+        action="store_const",
+        const="true",
+    )
 
 
 def run(arguments: argparse.Namespace) -> None:

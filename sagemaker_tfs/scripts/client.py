@@ -1,33 +1,44 @@
 """A worker's side of its exchanges with scripts."""
 
 import itertools
+import math
 import socket
 from collections.abc import Callable, Generator
+from contextlib import suppress
+from time import monotonic
 from typing import Any
 
+import gevent
+
 from sagemaker_tfs import errors
-from sagemaker_tfs.core.context import RequestContext
+from sagemaker_tfs.core.context import DECODE, ENCODE, MODEL, RequestContext
 from sagemaker_tfs.scripts.link import Link, Mailbox
+from sagemaker_tfs.scripts.pulse import Pulse
 from sagemaker_tfs.state.table import EngineAddress, ScriptAddress
 from sagemaker_tfs.transport.messages import SMALL, Message
 
 Predict = Callable[..., dict[str, Any]]
 _LAST = frozenset(("reply", "end", "error", "handover", "lost"))  # the handlers have returned
+_REPORT_SECONDS = 0.5
 
 
 class Exchange:
     """One request's messages."""
 
     def __init__(
-        self, process: "_Process", tag: int, context: RequestContext, predict: Predict
+        self, process: "_Process", tag: int, context: RequestContext, predict: Predict, stage: int
     ) -> None:
         self._process = process
         self._tag = tag
         self._context = context
         self._predict = predict
+        self.stage = stage  # as which the script's time counts
+        self.opened = context.mark
+        self.wanted_until = math.inf  # until it is abandoned
         self._last = ""  # the kind of the latest message received
         self._size = 0  # and what it is charged
         self._admitted = 0  # all that has been charged for messages as they came
+        self._owed = 0  # for the last call, whose answer may still be on its way
         self.mailbox = Mailbox()
         self.settle: Callable[[], None] | None = None  # set while it lingers
 
@@ -48,7 +59,12 @@ class Exchange:
     def receive(self) -> Message:
         """Return the script's next message, serving its calls of `context.predict` meanwhile."""
         while True:
-            message, size = self.mailbox.get()
+            try:
+                message, size = self.mailbox.get()
+            finally:
+                self._context.lap(self.stage)
+            if self._owed:
+                self._repay()
             kind = self._last = message[0]
             self._size = size if size > SMALL else 0
             if self._size:
@@ -64,6 +80,7 @@ class Exchange:
         try:
             while (message := self.receive())[0] == "chunk":
                 yield message[1]
+                self._context.lap(ENCODE)  # the client's time is not the script's
                 self._context.refund(self._size)
                 if message[2]:
                     self.send("more")
@@ -72,6 +89,7 @@ class Exchange:
             self.close()
 
     def admits(self, size: int) -> bool:
+        self._repay()
         try:
             self._context.charge(2 * size, "what the inference script sent back")
         except errors.ServingError as error:
@@ -87,7 +105,10 @@ class Exchange:
             return
         has_ended = not last or last in _LAST
         if not has_ended:
-            self.send("cancel", self._context.deadline)
+            # With no grace of its own, a handler has until its deadline.
+            until, grace = self._context.deadline, process.grace
+            self.wanted_until = until = min(until, monotonic() + grace) if grace else until
+            self.send("cancel", until, until - grace if grace else 0.0)
         if has_ended or last == "forward":  # between the two handlers, none of its code runs
             del process.exchanges[self._tag]
         else:
@@ -105,20 +126,36 @@ class Exchange:
             self.send("error", error.status, str(error))
         else:
             self.send("arrays", outputs)
-        self._context.refund(holding.size - self._admitted - before + self._size)
+        self._owed = holding.size - self._admitted - before + self._size
+
+    def _repay(self) -> None:
+        owed, self._owed = self._owed, 0
+        self._context.refund(owed)
 
 
 class _Process:
     """The link to one of a script's processes, and the exchanges on it."""
 
-    def __init__(self, path: str, forget: Callable[[str], object]) -> None:
+    def __init__(self, path: str, forget: Callable[[str], object], grace: float | None) -> None:
         with socket.socket(socket.AF_UNIX) as connection:
             connection.setblocking(False)  # a local socket connects at once or not at all
             connection.connect(path)
             self.link = Link(connection, self)
         self._path = path
         self._forget = forget
+        self.grace = grace
         self.exchanges: dict[int, Exchange] = {}
+        self._pulse: Pulse | None = None
+
+    def report(self, worker: int) -> None:
+        """A blocked process cannot hear that clients have left, so its supervisor is told.
+
+        Only a request from before the process's last sign of life can be what holds it.
+        """
+        self._pulse = pulse = self._pulse or Pulse(self._path)
+        beat = pulse.last_beat
+        suspects = (e.wanted_until for e in self.exchanges.values() if e.opened <= beat)
+        pulse.wanted_until(worker, max(suspects, default=0.0))
 
     def admits(self, tag: int, size: int) -> bool:
         exchange = self.exchanges.get(tag)
@@ -147,7 +184,11 @@ class _Process:
 class ScriptClient:
     """A link lasts as long as its process, so nothing here depends on the model table."""
 
-    def __init__(self) -> None:
+    def __init__(self, worker: int = 0, grace: float | None = None) -> None:
+        """`grace` is how long a handler may outlast its client, if less than the deadline."""
+        self._worker = worker
+        self._grace = grace
+        self._reporter: gevent.Greenlet | None = None
         self._processes: dict[str, _Process] = {}
         self._tags = itertools.count(1)
         # If set, it gives the ports that scripts are to call in place of an engine's.
@@ -155,16 +196,33 @@ class ScriptClient:
 
     def open(self, script: ScriptAddress, context: RequestContext, predict: Predict) -> Exchange:
         paths = script.sockets
-        for path in sorted(paths, key=self._load) if len(paths) > 1 else paths:
+        for path in self._ranked(paths) if len(paths) > 1 else paths:
             if (process := self._processes.get(path)) is None:
                 try:
-                    process = self._processes[path] = _Process(path, self._processes.pop)
+                    process = self._processes[path] = _Process(
+                        path, self._processes.pop, self._grace
+                    )
                 except OSError:
                     continue
+                if self._grace and not self._reporter:
+                    self._reporter = gevent.spawn(self._report)
             tag = next(self._tags)
-            exchange = process.exchanges[tag] = Exchange(process, tag, context, predict)
+            stage = MODEL if script.has_handler else DECODE
+            exchange = process.exchanges[tag] = Exchange(process, tag, context, predict, stage)
             return exchange
         raise errors.Unavailable("the inference script's process is down and is being restarted")
+
+    def _report(self) -> None:
+        while self._processes:
+            for process in self._processes.values():
+                with suppress(OSError):  # it is being replaced
+                    process.report(self._worker)
+            gevent.sleep(_REPORT_SECONDS)
+
+    def _ranked(self, paths: tuple[str, ...]) -> list[str]:
+        """A worker sees only its own requests, so each begins with a different process."""
+        first = self._worker % len(paths)
+        return sorted(paths[first:] + paths[:first], key=self._load)
 
     def _load(self, path: str) -> int:
         process = self._processes.get(path)

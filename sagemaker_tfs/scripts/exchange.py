@@ -67,9 +67,9 @@ class Exchange:
             if self.is_abandoned:
                 raise Abandoned
             # A question may wait for other handlers, since its answer would have to. Slow ones
-            # do not, so that the model runs while the next one computes.
+            # do not, so that the model runs while the next one computes. Nor does a chunk.
             since, self.progressed = self.progressed, monotonic()
-            is_quick = self.progressed - since < _QUICK_SECONDS
+            is_quick = self.progressed - since < _QUICK_SECONDS and message[0] != "chunk"
             (self._send_soon if is_quick else self._send)(self.tag, message)
             self._askers.append(mailbox)
         answer: Message | None = mailbox.get()
@@ -80,7 +80,9 @@ class Exchange:
 
     def predict(self, inputs: Any, *target: Any) -> dict[str, Any]:
         if self.has_ended:
-            raise RuntimeError("context.predict was called after its request had ended")
+            raise RuntimeError(
+                "context.predict was called after its request had ended, or in a forked process"
+            )
         kind, *answer = self.ask("predict", wire.pack(inputs), *target)
         if kind == "error":
             raise errors.from_status(*answer)
@@ -97,9 +99,11 @@ class Exchange:
         if asker:
             asker.put(message)
 
-    def abandon(self, deadline: float) -> None:
+    def abandon(self, deadline: float, excused_until: float) -> None:
+        """The time up to `excused_until` does not count towards its being stuck."""
         with self._lock:
             self.is_abandoned, self.deadline = True, deadline
+            self.progressed = max(self.progressed, excused_until)
             if self._askers:  # it was waiting for the worker, and was not blocked
                 self.progressed = monotonic()
             if self._request:  # it still waits for a thread, and now never begins

@@ -4,6 +4,7 @@ import io
 import sys
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from time import monotonic
 from typing import Any
 
 import grpc
@@ -19,6 +20,8 @@ _CHANNEL = Context._fields.index("channel")
 _LONGEST_ATTRIBUTES = 1024
 _STREAM_AHEAD_BYTES = 128 * 1024  # how far a stream may run ahead of its client
 _CHUNK_OVERHEAD_BYTES = 256
+# Under gevent, nothing else runs or is heard until a stream that only computes asks for more.
+_STREAM_TURN_SECONDS = 0.01
 
 
 class Handlers:
@@ -105,16 +108,16 @@ def _reply(exchange: Exchange, source: str, result: Any) -> None:
 def _stream(exchange: Exchange, source: str, pieces: Iterable[Any], headers: Message) -> None:
     try:
         exchange.send("stream", *headers)
-        ahead = 0
+        ahead, turn_ends = 0, monotonic() + _STREAM_TURN_SECONDS
         for piece in pieces:
             if not (chunk := _as_bytes(piece, source)):
                 continue
             ahead += len(chunk) + _CHUNK_OVERHEAD_BYTES
-            if ahead < _STREAM_AHEAD_BYTES:
+            if ahead < _STREAM_AHEAD_BYTES and monotonic() < turn_ends:
                 exchange.send("chunk", chunk, False)
             else:
                 exchange.ask("chunk", chunk, True)
-                ahead = 0
+                ahead, turn_ends = 0, monotonic() + _STREAM_TURN_SECONDS
         exchange.send("end")
     finally:
         getattr(pieces, "close", lambda: None)()
@@ -139,4 +142,6 @@ def _describe(error: BaseException) -> tuple[int, str]:
     if falcon and isinstance(error, falcon.HTTPError):
         return falcon.http_status_to_code(error.status), str(error.description or error.title)
     traceback.print_exception(error)
-    return 500, str(error) or type(error).__name__
+    text, kind = str(error), type(error).__name__
+    # AWS's clients may match any other text, but a KeyError's is only the key.
+    return 500, f"{kind}: {text}" if text and isinstance(error, KeyError) else text or kind

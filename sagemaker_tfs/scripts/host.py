@@ -1,25 +1,34 @@
 """The process that runs one script.
 
-    python -m sagemaker_tfs.scripts.host SCRIPT SOCKET PULSE THREADS MOST_STUCK
+    python -m sagemaker_tfs.scripts.host SCRIPT SOCKET OPTIONS_AS_JSON
 
 It imports as little as it can, and nothing of the server's that needs NumPy or protobuf, so a
-script may pin any release of those. THREADS of 0 means gevent, as on AWS. MOST_STUCK is
-how many handlers may outstay their deadline before the process counts as blocked.
+script may pin any release of those.
 """
 
 import importlib.util
+import json
 import os
 import socket
 import sys
 import traceback
 from pathlib import Path
 from types import ModuleType
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 _HANDLERS = ("handler", "input_handler", "output_handler")
 
 
-def main(script: Path, address: str, pulse_file: Path, threads: int, most_stuck: int) -> None:
+class Options(NamedTuple):
+    threads: int  # 0 means gevent, as on AWS
+    most_stuck: int  # this many handlers that nobody waits for make the process count as blocked
+    log_level: int
+    terminal: int | None = None  # a descriptor
+    journal: str | None = None  # for `file_usage`
+
+
+def main(script: Path, address: str, options: Options) -> None:
+    threads = options.threads
     if not threads:
         from gevent import monkey
 
@@ -29,10 +38,16 @@ def main(script: Path, address: str, pulse_file: Path, threads: int, most_stuck:
     library = script.parent / "lib"
     sys.path[:0] = [str(script.parent), str(library)]
     try:
+        from sagemaker_tfs.scripts import debugging, file_usage
         from sagemaker_tfs.scripts.handlers import Handlers
         from sagemaker_tfs.scripts.pulse import Pulse
         from sagemaker_tfs.scripts.serving import GreenletServer, ThreadServer
 
+        pulse = Pulse(address)
+        debugging.show_logging(options.log_level)
+        debugging.allow_breakpoints(options.terminal, pulse, Path(address).with_name("terminal"))
+        if options.journal:
+            file_usage.record(script.parent, Path(options.journal))
         module = _import(script)
         found = {name: getattr(module, name) for name in _HANDLERS if hasattr(module, name)}
     except BaseException as error:
@@ -45,7 +60,7 @@ def main(script: Path, address: str, pulse_file: Path, threads: int, most_stuck:
     listener = socket.socket(socket.AF_UNIX)
     listener.bind(address)
     listener.listen(4096)
-    parts = Handlers(found), Pulse(pulse_file), most_stuck
+    parts = Handlers(found), pulse, options.most_stuck
     (ThreadServer(*parts, threads) if threads else GreenletServer(*parts)).serve(listener)
 
 
@@ -66,4 +81,4 @@ def _import(script: Path) -> ModuleType:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), sys.argv[2], Path(sys.argv[3]), *map(int, sys.argv[4:]))
+    main(Path(sys.argv[1]), sys.argv[2], Options(**json.loads(sys.argv[3])))

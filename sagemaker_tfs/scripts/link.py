@@ -16,6 +16,7 @@ import gevent
 from sagemaker_tfs.transport.messages import HEAD, SMALL, Message, framed
 
 _READABLE, _WRITABLE = 1, 2
+_PATIENCE_SECONDS = 1.0  # with a worker that reads nothing
 
 
 class Receiver(Protocol):
@@ -70,9 +71,19 @@ class Link:
         self._readable.start(self._read)
 
     def send_tagged(self, tag: int, message: Message) -> None:
-        """Send at once, as a reply must be: the next handler may hold the loop for minutes."""
+        """Send all of it now, as a reply must be: the next handler may hold the loop for minutes.
+
+        Only a script may do this. A worker never waits for a script, so it will soon have read.
+        """
+        was_stalled = bool(self._unsent)
         self._gathered += framed(tag, message)
         self._flush()
+        if self._unsent and not was_stalled:
+            self._socket.settimeout(_PATIENCE_SECONDS)
+            try:
+                self._write()
+            finally:
+                self._socket.setblocking(False)
 
     def send_soon(self, tag: int, message: Message) -> None:
         """Send at the end of the loop's turn, with whatever else is ready by then."""
@@ -95,7 +106,7 @@ class Link:
                     unsent.popleft()
                 else:
                     unsent[0] = memoryview(unsent[0])[sent:]
-        except BlockingIOError:
+        except (BlockingIOError, TimeoutError):
             self._writable.start(self._resume_writing)
         except OSError:
             unsent.clear()
@@ -145,11 +156,16 @@ class Link:
             self._large = None
             self._receiver.on_message(self._large_tag, message, size)
 
-    def _close(self) -> None:
-        for watcher in (self._readable, self._writable):
-            watcher.stop()
-            watcher.close()
+    def let_go(self) -> None:
+        """Read and write no more. A process that shares the socket keeps its use of it."""
+        self._readable.stop()
+        self._writable.stop()
         self._socket.close()
         self._unsent.clear()
         self._large = None
+
+    def _close(self) -> None:
+        self.let_go()
+        self._readable.close()
+        self._writable.close()
         self._receiver.on_closed()

@@ -1,6 +1,7 @@
 """Take the workers' requests, in greenlets or in threads. This runs in the script's process."""
 
 import contextlib
+import os
 import queue
 import socket
 import threading
@@ -9,8 +10,10 @@ from abc import ABC, abstractmethod
 from concurrent.futures import ThreadPoolExecutor
 from time import monotonic
 from typing import Any
+from weakref import WeakSet
 
 import gevent
+from gevent import monkey
 
 from sagemaker_tfs.scripts.exchange import Abandoned, Exchange, Send
 from sagemaker_tfs.scripts.handlers import Handlers
@@ -20,6 +23,9 @@ from sagemaker_tfs.transport.messages import Message, Peer
 
 _TICK_SECONDS = 0.25
 _NO_LOCK = contextlib.nullcontext()
+_READABLE = 1
+_thread_id, _new_thread_lock = monkey.get_original("_thread", ["get_ident", "allocate_lock"])
+_LOOP_THREAD = _thread_id()
 
 
 class Server(ABC):
@@ -30,17 +36,22 @@ class Server(ABC):
         self._most_stuck = most_stuck
 
     @abstractmethod
-    def converse(self, connection: socket.socket) -> None: ...
+    def accept_for_ever(self, listener: socket.socket) -> None: ...
 
     @abstractmethod
     def start(self, worker: "Worker", tag: int, request: Message) -> None: ...
 
     def serve(self, listener: socket.socket) -> None:
         self.pulse.beat()
+        os.register_at_fork(after_in_child=self.leave_to_parent)
         # Under gevent, threads are greenlets.
         threading.Thread(target=self._tick_for_ever, daemon=True).start()
-        while True:
-            self.converse(listener.accept()[0])
+        self.accept_for_ever(listener)
+
+    def leave_to_parent(self) -> None:
+        """A process that a handler forks, as multiprocessing does, must not speak on the links."""
+        for exchange in self.running:
+            exchange.has_ended = True
 
     def run(self, worker: "Worker", exchange: Exchange) -> None:
         self.pulse.beat()
@@ -64,7 +75,8 @@ class Server(ABC):
         return [e for e in self.running.copy() if e.is_abandoned and not e.has_ended]
 
     def _tick_for_ever(self) -> None:
-        while True:
+        process = os.getpid()
+        while os.getpid() == process:
             self.tick()
             time.sleep(_TICK_SECONDS)
 
@@ -87,10 +99,11 @@ class Worker:
         if kind == "invoke":
             self._server.start(self, tag, message)
         elif kind == "probe":
-            self.send(tag, (self._server.handlers.names, len(self._server.running)))
+            wanted = sum(not exchange.is_abandoned for exchange in self._server.running.copy())
+            self.send(tag, (self._server.handlers.names, wanted))
         elif exchange := self.exchanges.get(tag):
             if kind == "cancel":
-                exchange.abandon(message[1])
+                exchange.abandon(*message[1:])
             else:
                 self._server.pulse.beat()
                 exchange.on_answer(message)
@@ -99,22 +112,68 @@ class Worker:
 
     def on_closed(self) -> None:
         for exchange in list(self.exchanges.values()):
-            exchange.abandon(exchange.deadline)
+            exchange.abandon(exchange.deadline, monotonic())
+
+
+class _LoopExchange(Exchange):
+    greenlet_loop: Any
+
+    def predict(self, inputs: Any, *target: Any) -> dict[str, Any]:
+        """Only the loop's thread may use the link, and gevent's thread pool has others."""
+        if _thread_id() == _LOOP_THREAD:
+            return Exchange.predict(self, inputs, *target)
+        outcome: list[Any] = []
+        (done := _new_thread_lock()).acquire()
+
+        def on_loop() -> None:
+            try:
+                outcome.append(Exchange.predict(self, inputs, *target))
+            except BaseException as error:
+                outcome.append(error)
+            done.release()
+
+        self.greenlet_loop.run_callback_threadsafe(gevent.spawn, on_loop)
+        done.acquire()
+        if isinstance(result := outcome.pop(), BaseException):
+            raise result
+        return result  # type: ignore[no-any-return]
 
 
 class GreenletServer(Server):
     def __init__(self, handlers: Handlers, pulse: Pulse, most_stuck: int) -> None:
         super().__init__(handlers, pulse, most_stuck)
-        self._loop = gevent.get_hub().loop
+        self._loop = _LoopExchange.greenlet_loop = gevent.get_hub().loop
         self._idle: list[Mailbox] = []  # of greenlets, which keep a script's thread-local state
+        self._failures = Mailbox()
+        self._links: WeakSet[Link] = WeakSet()
 
-    def converse(self, connection: socket.socket) -> None:
+    def accept_for_ever(self, listener: socket.socket) -> None:
+        listener.setblocking(False)
+        self._acceptable = self._loop.io(listener.fileno(), _READABLE)
+        self._acceptable.start(self._accept, listener)
+        raise self._failures.get()
+
+    def leave_to_parent(self) -> None:
+        """The child has a copy of the loop, which would take its parent's requests."""
+        super().leave_to_parent()
+        self._acceptable.stop()
+        for link in self._links:
+            link.let_go()
+
+    def _accept(self, listener: socket.socket) -> None:
+        try:
+            connection = listener.accept()[0]
+        except (BlockingIOError, ConnectionError):
+            return
+        except OSError as error:  # such as a script's leak of descriptors, which a restart mends
+            self._failures.put(error)
+            return
         worker = Worker(self)
-        link = Link(connection, worker)
+        self._links.add(link := Link(connection, worker))
         worker.send, worker.send_soon = link.send_tagged, link.send_soon
 
     def start(self, worker: Worker, tag: int, request: Message) -> None:
-        exchange = Exchange(tag, request, worker.send, worker.send_soon, Mailbox, _NO_LOCK)
+        exchange = _LoopExchange(tag, request, worker.send, worker.send_soon, Mailbox, _NO_LOCK)
         worker.exchanges[tag] = exchange
         self.running.add(exchange)
         if self._idle:
@@ -160,8 +219,9 @@ class ThreadServer(Server):
         # Fixed threads, so that a script keeps its thread-local state between requests.
         self._pool = ThreadPoolExecutor(threads)
 
-    def converse(self, connection: socket.socket) -> None:
-        threading.Thread(target=self._read, args=(connection,), daemon=True).start()
+    def accept_for_ever(self, listener: socket.socket) -> None:
+        while True:
+            threading.Thread(target=self._read, args=listener.accept()[:1], daemon=True).start()
 
     def start(self, worker: Worker, tag: int, request: Message) -> None:
         lock = threading.Lock()

@@ -37,6 +37,7 @@ class EngineAddress:
 class ScriptAddress:
     sockets: tuple[str, ...]  # of the processes that are up
     reads_body: bool
+    has_handler: bool = False  # and not `input_handler` or `output_handler`
 
 
 @dataclass(frozen=True)

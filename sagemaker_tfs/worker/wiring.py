@@ -48,8 +48,10 @@ class Wiring:
             Lane.MANAGEMENT: Gate(32, 224, "SAGEMAKER_TFS_WAIT_TIME_SECONDS"),
         }
         inference = _inference(settings, engines, metrics)
+        grace = settings.script.grace
+        scripts = ScriptClient(slot, grace if grace < settings.timeout else None)
         self.resources = Resources(
-            settings, engines.table, inference, engines, ScriptClient(), ControlClient(folder)
+            settings, engines.table, inference, engines, scripts, ControlClient(folder)
         )
 
 

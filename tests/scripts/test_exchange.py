@@ -1,5 +1,6 @@
 """A worker's ScriptClient and a real script's process, with no engine behind them."""
 
+import json
 import signal
 import sys
 import tempfile
@@ -22,7 +23,7 @@ from tests.support.servers import Process, write
 
 MEGABYTE = 1024 * 1024
 SCRIPT = """
-import os, time
+import multiprocessing, os, time
 import gevent, numpy as np
 from concurrent.futures import ThreadPoolExecutor
 
@@ -72,6 +73,29 @@ def at_once(body, context):
     with ThreadPoolExecutor(8) as pool:
         return str(list(pool.map(lambda n: int(context.predict([n])["y"][0]), range(40))))
 
+def computing_stream(path, context):
+    while True:
+        began = time.monotonic()
+        while time.monotonic() < began + 0.02:
+            pass
+        yield "."
+
+def large_when_told(path, context):
+    wait(path, context)
+    gevent.spawn(compute, path + b".next", context)
+    return bytes(5_000_000)
+
+def forks(path, context):
+    child = multiprocessing.get_context("fork").Process(target=wait, args=(path, context))
+    child.start()
+    child.join()
+    return str(child.exitcode)
+
+def process(body, context): return str(os.getpid())
+
+def native_thread(body, context):
+    return str(gevent.get_hub().threadpool.apply(context.predict, ([2],))["y"])
+
 def impatient(body, context):
     with gevent.Timeout(0.01, False):
         context.predict([-1])
@@ -98,13 +122,14 @@ def is_settled(context):
 
 
 class Script:
-    def __init__(self, folder, threads):
+    def __init__(self, folder, threads, grace):
         self.threads = threads
         self.address = ScriptAddress((str(folder / "s"),), True)
-        self.pulse, self.client = Pulse(folder / "pulse"), ScriptClient()
-        arguments = write(folder / "inference.py", SCRIPT), folder / "s", folder / "pulse"
-        command = [sys.executable, "-m", "sagemaker_tfs.scripts.host", *arguments, threads, 1]
-        self.host = Process(command, {}).wait_for(self.pulse.seconds_blocked)
+        self.pulse, self.client = Pulse(str(folder / "s"), create=True), ScriptClient(0, grace)
+        options = json.dumps({"threads": threads, "most_stuck": 1, "log_level": 20})
+        arguments = write(folder / "inference.py", SCRIPT), folder / "s", options
+        command = [sys.executable, "-m", "sagemaker_tfs.scripts.host", *arguments]
+        self.host = Process(command, {}).wait_for(lambda: self.pulse.last_beat)
 
     def invoke(self, function, body, context):
         exchange = self.client.open(self.address, context, identity)
@@ -134,9 +159,9 @@ class Script:
 
 
 @contextmanager
-def running(threads):
+def running(threads, grace=None):
     with tempfile.TemporaryDirectory(dir="/tmp") as folder:  # a socket's path must be short
-        script = Script(Path(folder), threads)
+        script = Script(Path(folder), threads, grace)
         with script.host:
             yield script
 
@@ -191,10 +216,83 @@ def test_gevent_interrupts_a_handler_at_its_deadline_and_no_other(cooperative, f
 @pytest.mark.parametrize("function", ["stubborn", "compute"])
 def test_a_handler_that_will_not_end_shows_as_blocked(script, function, tmp_path):
     context = script.abandon(function, tmp_path / "go", expires=True)
-    until(lambda: script.pulse.seconds_blocked() > 1)
+    until(lambda: script.pulse.blocked_for(0, 0))
     assert not is_settled(context)
     (tmp_path / "go").touch()
-    until(lambda: is_settled(context) and script.pulse.seconds_blocked() < 0.5)
+    until(lambda: is_settled(context) and not script.pulse.blocked_for(0, 0))
+
+
+@pytest.mark.parametrize("threads", [0, 1], ids=["gevent", "sync"])
+def test_under_a_long_deadline_a_handler_is_blocked_only_once_its_client_has_left(
+    threads, tmp_path
+):
+    def is_blocked():
+        return script.pulse.blocked_for(deadline=3600, grace=0.1)
+
+    with running(threads, grace=0.1) as script:
+        request = gevent.spawn(script.call, "compute", tmp_path / "go", RequestContext(3600))
+        until((tmp_path / "go.started").exists)
+        retry = gevent.spawn_later(0.1, script.call, "echo", "retry", RequestContext(3600))
+        gevent.sleep(2.6)
+        assert not is_blocked()
+        request.kill()
+        until(is_blocked)
+        (tmp_path / "go").touch()
+        assert retry.get() == b"retry"
+        until(lambda: not is_blocked())
+
+
+def test_a_handler_that_waits_is_interrupted_after_the_grace(tmp_path):
+    with running(0, grace=0.1) as script:
+        context = script.abandon("wait", tmp_path / "never")
+        until(lambda: is_settled(context))
+        assert context.remaining() > 0 and (tmp_path / "never.ended").exists()
+
+
+def test_a_stream_that_only_computes_lets_others_run_and_ends_with_its_client(cooperative):
+    context = RequestContext(60)
+    chunks = cooperative.invoke("computing_stream", "", context)[0].chunks()
+    other, count = gevent.spawn(cooperative.call, "echo", "other"), 0
+    while not other.ready():
+        count += len(next(chunks))
+    chunks.close()
+    assert other.get() == b"other" and count < 100  # 510 pieces may be sent ahead of a client
+    until(lambda: is_settled(context))
+
+
+def test_a_large_reply_is_not_held_back_by_the_next_computation(cooperative, tmp_path):
+    (tmp_path / "go").touch()
+    try:
+        assert len(cooperative.call("large_when_told", tmp_path / "go")) == 5_000_000
+        until((tmp_path / "go.next.started").exists)
+    finally:
+        (tmp_path / "go.next").touch()
+    assert cooperative.call("echo", "next") == b"next"
+
+
+def test_a_forked_child_takes_no_request_from_its_parent(cooperative, tmp_path):
+    parent = cooperative.call("process", "")
+    forking = gevent.spawn(cooperative.call, "forks", tmp_path / "go")
+    until((tmp_path / "go.started").exists)
+    try:
+        assert {cooperative.call("process", "") for _ in range(200)} == {parent}
+    finally:
+        (tmp_path / "go").touch()
+    assert forking.get() == b"0"
+
+
+def test_a_call_from_gevents_thread_pool(cooperative):
+    assert cooperative.call("native_thread", "") == b"[2]"
+
+
+def test_idle_workers_begin_with_different_processes(cooperative):
+    with running(0) as second:
+        both = ScriptAddress(cooperative.address.sockets + second.address.sockets, True)
+        second.address, chosen = both, []
+        for worker in (0, 1):
+            second.client = ScriptClient(worker)
+            chosen.append(int(second.call("process", "")))
+        assert chosen == [cooperative.host.process.pid, second.host.process.pid]
 
 
 def test_a_request_that_waits_for_a_thread_never_runs_and_a_death_settles_all(tmp_path):

@@ -80,6 +80,7 @@ def crash(data, context): os._exit(1)
 def refuses(data, context): raise RequestError("no thanks", 422)
 def falcon_error(data, context): raise falcon.HTTPConflict(description="taken")
 def fails(data, context): raise ValueError("broken")
+def lacks_key(data, context): return {}["rows"]
 def exits(data, context): raise SystemExit("bye")
 def no_tuple(data, context): return "body"
 def injects(data, context): return "", "text/plain\\r\\nX-Evil: 1"
@@ -146,7 +147,6 @@ def test_three_ways_to_the_model(server):
         ("refuses", 422, "no thanks"),
         ("stream_refuses", 422, "no thanks"),
         ("falcon_error", 409, "taken"),
-        ("fails", 500, "broken"),
         ("exits", 500, "bye"),
         ("no_tuple", 500, "must return (body, content_type)"),
         ("injects", 500, "visible ASCII"),
@@ -155,6 +155,14 @@ def test_three_ways_to_the_model(server):
 def test_errors(server, function, status, message):
     reply = server.invoke("", attributes=function)
     assert reply.status_code == status and message in reply.json()["error"]
+
+
+def test_only_a_key_error_gains_its_type(server):
+    replies = [server.invoke("", attributes=name) for name in ("fails", "lacks_key")]
+    assert [(reply.status_code, reply.json()["error"]) for reply in replies] == [
+        (500, "broken"),
+        (500, "KeyError: 'rows'"),
+    ]
 
 
 def test_streaming(server, tmp_path):

@@ -44,6 +44,10 @@ def others(_, context):
     replies.append(requests.post(model.replace("v1/models/double", "invocations")))
     return [[reply.status_code, list(reply.json())[0]] for reply in replies]
 
+def huge(_, context):
+    reply = requests.post(context.rest_uri, data=bytes(70_000_000))
+    return [reply.status_code, reply.json()["error"]]
+
 def later(path, context):
     open(path + ".started", "w").close()
     while not os.path.exists(path):
@@ -66,6 +70,7 @@ def server(tmp_path_factory):
         SAGEMAKER_GUNICORN_WORKER_CLASS="gthread",
         SAGEMAKER_GUNICORN_THREADS=4,
         SAGEMAKER_GUNICORN_WORKERS=1,
+        SAGEMAKER_TFS_REQUEST_MEMORY_MB=64,
     ).ready() as server:
         yield server
 
@@ -98,6 +103,11 @@ def test_the_ports_are_private_and_serve_only_tf_servings_api(server):
     opened = [c.laddr for c in listening if c.laddr.port != server.port]
     assert len(opened) == 2
     assert all(ip.endswith("127.0.0.1") and port in PORTS for ip, port in opened)
+
+
+def test_a_call_is_within_the_memory_for_requests(server):
+    status, message = ask(server, "huge", None)
+    assert status == 413 and "body" in message and "SAGEMAKER_TFS_REQUEST_MEMORY_MB" in message
 
 
 def test_calls_go_on_while_the_server_drains(server, tmp_path):

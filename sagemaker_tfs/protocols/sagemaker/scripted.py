@@ -7,7 +7,7 @@ from itertools import pairwise
 from typing import Any
 
 from sagemaker_tfs.core import fitting, tfs_uri
-from sagemaker_tfs.core.context import DECODE, ENCODE, MODEL
+from sagemaker_tfs.core.context import ENCODE
 from sagemaker_tfs.formats import named
 from sagemaker_tfs.formats.interface import Body, Inputs, Lines
 from sagemaker_tfs.formats.json import document as json_document
@@ -85,19 +85,15 @@ def _finish(
     exchange: Exchange,
     message: Message,
 ) -> Reply:
-    streaming, context = False, request.context
+    streaming = False
     try:
         if message[0] == "handover":
             exchange.close()
-            context.lap(DECODE)
             return _forward(invocation, request, message[1], reply_format)
         if message[0] == "forward":  # as on AWS, output_handler never sees an error
-            context.lap(DECODE)
             exchange.send("response", _forward(invocation, request, message[1], JSON).body)
+            exchange.stage = ENCODE
             message = exchange.receive()
-            context.lap(ENCODE)
-        else:
-            context.lap(MODEL)
         content_type, attributes = message[-2:]
         headers = {} if attributes is None else {tfs_uri.HEADER: attributes}
         body = message[1]
@@ -189,7 +185,7 @@ def _cost(given: wire.Given) -> int:
 def _decode(given: wire.Given, body: Body, signature: Signature) -> Inputs:
     kind, value = given
     if kind == "json":
-        document = json_document.parse(value, body.limits.json_depth)
+        document = json_document.parse(value, body.limits.json_depth, body.meter)
         inputs = tables.decode(JsonRequest(document), signature, body)
         inputs.form = None if "inputs" in document else inputs.form  # as for arrays
         return inputs

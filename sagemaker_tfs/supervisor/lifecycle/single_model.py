@@ -1,6 +1,7 @@
 """Start a server whose models are all in the model directory."""
 
 import logging
+import shlex
 from dataclasses import replace
 
 from sagemaker_tfs.errors import SetupError, listed
@@ -34,8 +35,9 @@ def start(workspace: Workspace, catalog: Catalog, origin: str) -> list[str]:
     staged = [
         staging.stage(m.name, m, workspace.new_folder("model"), workspace) for m in layout.models
     ]
-    # First, because its handlers decide where batching happens.
-    script = ScriptGroup(workspace, script_path) if script_path else None
+    script = None
+    if script_path or settings.watch:  # first, since it fails sooner than a model loads
+        script = ScriptGroup(workspace, script_path, code=layout.root / "code")
     group = EngineGroup(workspace)
     group.start(staged)
     catalog.default_model = default
@@ -66,10 +68,14 @@ def _named(models: list[Model], name: str) -> list[Model]:
 def _try_it(served: Served, origin: str) -> str:
     model = served.model
     contents = model.versions[max(model.versions)].contents
-    for name in sorted(contents.signatures, key=lambda name: name != DEFAULT_SIGNATURE):
-        destination = samples.CurlDestination(
-            origin, model.name, is_default=True, has_script=bool(served.script)
-        )
-        if line := samples.curl_line(destination, contents.signatures[name]):
-            return f"try: {line}"
+    script = served.script.address() if served.script else None
+    destination = samples.CurlDestination(origin, model.name, is_default=True, has_script=False)
+    if not (script and script.reads_body):
+        for name in sorted(contents.signatures, key=lambda name: name != DEFAULT_SIGNATURE):
+            line = samples.curl_line(destination, contents.signatures[name])
+            if line and (not script or f"{origin}/invocations" in line):
+                return f"try: {line}"
+    if script:  # only it knows what it takes, and every other route would bypass it
+        command = ["curl", f"{origin}/invocations", "-H", "Content-Type: application/json"]
+        return f"try: {shlex.join(command)} --data-binary @FILE  # a body that the script reads"
     return f"try: curl {origin}/ping"

@@ -9,7 +9,9 @@ from sagemaker_tfs.errors import CannotRun, InvalidInput, SetupError
 from sagemaker_tfs.models import labels, saved_model
 from sagemaker_tfs.models.discovery import MODEL_FILE, version_folders
 from sagemaker_tfs.supervisor.lifecycle.catalog import Catalog, Served
+from sagemaker_tfs.supervisor.lifecycle.script_watcher import ScriptWatcher
 from sagemaker_tfs.supervisor.lifecycle.staging import StagedModel
+from sagemaker_tfs.supervisor.processes.children import in_background
 from sagemaker_tfs.supervisor.workspace import Workspace
 
 log = logging.getLogger(__name__)
@@ -26,6 +28,9 @@ class Watcher:
         self._complaints: dict[tuple[str, str], str] = {}
 
     def run(self) -> None:
+        # Apart, since a script's requirements may take minutes to install.
+        scripts = ScriptWatcher(self._catalog, may_remove=not self._workspace.settings.multi_model)
+        in_background(scripts.run)
         while self._catalog.phase == "serving":
             time.sleep(_SCAN_SECONDS)
             for name in list(self._catalog.models):

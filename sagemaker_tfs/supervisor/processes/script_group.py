@@ -1,133 +1,154 @@
-"""The processes that run one inference.py."""
+"""The processes that run one inference.py, and those that replace them when it is edited."""
 
 import logging
+import math
 import os
 import shutil
-import socket
 import sys
+import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 
 from sagemaker_tfs.errors import SetupError
 from sagemaker_tfs.scripts import requirements
-from sagemaker_tfs.scripts.pulse import Pulse
 from sagemaker_tfs.state.table import ScriptAddress
-from sagemaker_tfs.supervisor.processes.keeper import Keeper
+from sagemaker_tfs.supervisor.processes.children import in_background
+from sagemaker_tfs.supervisor.processes.code_files import CodeFiles
+from sagemaker_tfs.supervisor.processes.script_keeper import ScriptKeeper
 from sagemaker_tfs.supervisor.workspace import Workspace
-from sagemaker_tfs.transport.messages import Message, Peer
 
 log = logging.getLogger(__name__)
 _INSTALL_SECONDS = 3600.0
-_IMPORT_SECONDS = 480.0  # as long as SageMaker waits for a container
-_GRACE_SECONDS = 2.0
+_ROUTED_REQUESTS_SECONDS = 2.0  # for those that a worker has sent, and the script has not yet read
 
 
-class ScriptKeeper(Keeper):
-    kind = "script"
+class ScriptGroup:
+    """It has no script, and no process, while --watch waits for one to appear in `code`."""
 
     def __init__(
         self,
         workspace: Workspace,
-        script: Path,
-        python: Path,
-        give_up: Callable[[str], None] | None,
-    ) -> None:
-        super().__init__(workspace, f"the process of {script}", give_up)
-        self._command = [str(python), "-P", "-u", "-m", "sagemaker_tfs.scripts.host", str(script)]
-        self.socket = ""
-        self.functions: list[str] = []
-
-    def launch(self) -> None:
-        settings = self.workspace.settings
-        self.remove_socket()
-        self.socket = str(self.workspace.folder / f"s{next(self.workspace.serials)}")
-        threads = 0 if settings.script.cooperative else settings.script.threads
-        most_stuck = max(settings.max_running // 2, 1)  # each holds a slot
-        self._pulse = Pulse(self._pulse_file)
-        command = [*self._command, self.socket, *map(str, (self._pulse_file, threads, most_stuck))]
-        self.child = self.workspace.children.spawn(command, {"OMP_NUM_THREADS": "1", **os.environ})
-        allowed = max(settings.load_timeout, 0 if settings.multi_model else _IMPORT_SECONDS)
-        deadline = time.monotonic() + allowed + 5
-        while not self.child.exited.wait(0.02):
-            with suppress(OSError):
-                self.functions = self.probe(5)[0]
-                return
-            if time.monotonic() > deadline:
-                self.child.stop()
-                raise SetupError(
-                    f"{self._command[-1]} did not import within {allowed:g} s "
-                    "(SAGEMAKER_TFS_WAIT_TIME_SECONDS)"
-                )
-        raise SetupError(f"the inference script failed: {self.child.cause()}")
-
-    def check(self) -> str | None:
-        # Until the deadline, nothing tells a blocked handler from one that rightly computes.
-        limit = self.workspace.settings.timeout + _GRACE_SECONDS
-        is_blocked = self._pulse.seconds_blocked() >= limit
-        return f"froze: a handler blocked it for {limit:g} s" if is_blocked else None
-
-    def probe(self, timeout: float) -> Message:
-        """Return its handlers' names, and how many requests it has in progress."""
-        with socket.socket(socket.AF_UNIX) as connection:
-            connection.settimeout(timeout)
-            connection.connect(self.socket)
-            peer = Peer(connection)
-            peer.send("probe")
-            return peer.receive()
-
-    def remove_socket(self) -> None:
-        for path in (self.socket, self._pulse_file) if self.socket else ():
-            with suppress(OSError):
-                os.unlink(path)
-
-    @property
-    def _pulse_file(self) -> Path:
-        return Path(f"{self.socket}.pulse")
-
-
-class ScriptGroup:
-    def __init__(
-        self, workspace: Workspace, script: Path, give_up: Callable[[str], None] | None = None
+        script: Path | None,
+        give_up: Callable[[str], None] | None = None,
+        code: Path | None = None,
     ) -> None:
         self.path = script
         self._workspace = workspace
+        self._give_up = give_up or workspace.give_up
         self._folder = workspace.new_folder("script")
+        self._lock = threading.Lock()
+        self._is_stopped = False
+        self._environments: dict[bytes, Path] = {}  # interpreters by requirements, the latest last
+        self._retiring: list[ScriptKeeper] = []
         self.keepers: list[ScriptKeeper] = []
+        self.is_behind = False  # what is on disk could not be loaded
+        self.files: CodeFiles | None = None
+        code = script.parent if script and not code else code
+        if workspace.settings.watch and code:
+            self.files = CodeFiles(code, workspace.settings.script.program, self._folder / "files")
         try:
-            python = self._install_requirements()
-            for _ in range(workspace.settings.script.processes):
-                self.keepers.append(ScriptKeeper(workspace, script, python, give_up))
-                self.keepers[-1].start()
-        except SetupError:
+            self.keepers = self._start(script)
+        except (SetupError, OSError):
             self.stop()
             raise
-        self._functions = self.keepers[0].functions
 
-    def address(self) -> ScriptAddress:
-        sockets = tuple(keeper.socket for keeper in self.keepers if keeper.up)
-        return ScriptAddress(sockets, reads_body=self._functions != ["output_handler"])
+    def address(self) -> ScriptAddress | None:
+        if not (keepers := self.keepers):
+            return None
+        up = [keeper for keeper in keepers if keeper.up]
+        return ScriptAddress(
+            tuple(keeper.socket for keeper in up),
+            reads_body=any(keeper.functions != ["output_handler"] for keeper in up),
+            has_handler=any("handler" in keeper.functions for keeper in up),
+        )
+
+    def replace(self, script: Path | None, is_still_wanted: Callable[[], bool]) -> bool:
+        """Start new processes beside the old, which then finish their requests and end."""
+        new = self._start(script)
+        with self._lock:
+            if is_replaced := not self._is_stopped and is_still_wanted():
+                for keeper in new:
+                    keeper.forgives_crashes = any(old.forgives_crashes for old in self.keepers)
+                unwanted, self.keepers, self.path = self.keepers, new, script
+            else:
+                unwanted = new
+            self._retiring += unwanted
+        for keeper in unwanted:
+            keeper.release()
+        self._workspace.publish()
+        for keeper in unwanted:
+            in_background(self._retire, keeper)
+        return is_replaced
 
     def stop(self) -> None:
         """Let its requests finish first."""
+        with self._lock:
+            self._is_stopped = True
+            keepers = self.keepers + self._retiring
         deadline = time.monotonic() + self._workspace.settings.timeout
-        for keeper in self.keepers:
-            keeper.release()
-            with suppress(OSError):
-                while (left := deadline - time.monotonic()) > 0 and keeper.probe(left)[1]:
-                    time.sleep(0.02)
-            keeper.stop(grace=1)
-            keeper.remove_socket()
+        for keeper in keepers:
+            keeper.finish(deadline)
         shutil.rmtree(self._folder, ignore_errors=True)
 
-    def _install_requirements(self) -> Path:
-        if (listing := requirements.find(self.path)) is None:
-            if (self.path.parent / "requirements.txt").exists():
+    def _start(self, script: Path | None) -> list[ScriptKeeper]:
+        if script is None:
+            return []
+        python, journal = self._interpreter(script), self.files.journal.path if self.files else None
+        started: list[ScriptKeeper] = []
+        try:
+            for _ in range(self._workspace.settings.script.processes):
+                started.append(ScriptKeeper(self._workspace, script, python, journal, self._lost))
+                started[-1].start()
+        except (SetupError, OSError):
+            for keeper in started:
+                keeper.finish(deadline=0)
+            raise
+        return started
+
+    def _lost(self, cause: str) -> None:
+        if self.is_behind:
+            log.error("%s; waiting for the next edit", cause)
+        else:
+            self._give_up(cause)
+
+    def _retire(self, keeper: ScriptKeeper) -> None:
+        time.sleep(_ROUTED_REQUESTS_SECONDS)
+        keeper.finish(math.inf)  # each request has a deadline, but a stream may rightly outlast it
+        with self._lock:
+            self._retiring.remove(keeper)
+        self._remove_unused_environments()
+
+    def _remove_unused_environments(self) -> None:
+        """The latest stays, since the edit that mends a broken script will want it."""
+        with self._lock:
+            used = {keeper.python for keeper in self.keepers + self._retiring}
+            older = list(self._environments.items())[:-1]
+            unused = [self._environments.pop(key) for key, python in older if python not in used]
+        for python in unused:
+            shutil.rmtree(python.parents[1], ignore_errors=True)
+
+    def _interpreter(self, script: Path) -> Path:
+        if (listing := requirements.find(script)) is None:
+            if (script.parent / "requirements.txt").exists():
                 log.warning("not installing requirements.txt, because code/lib exists, as on AWS")
             return Path(sys.executable)
+        key = requirements.digest(listing) if self.files else b""
+        with self._lock:
+            if python := self._environments.pop(key, None):
+                self._environments[key] = python
+                return python
+        python = self._install(listing)
+        with self._lock:
+            self._environments[key] = python
+        self._remove_unused_environments()
+        return python
+
+    def _install(self, listing: Path) -> Path:
+        """Always into a new environment, since processes may be running on the one before."""
         log.info("installing %s", listing)
-        python = requirements.create_environment(self._folder)
+        folder = self._folder / f"packages-{next(self._workspace.serials)}"
+        python = requirements.create_environment(folder)
         command = requirements.install_command(python, listing)
         # A user's or a target folder would put the packages where the script does not look.
         environment = {**os.environ, "PIP_USER": "0", "PIP_TARGET": "", "PIP_PREFIX": ""}
@@ -135,5 +156,6 @@ class ScriptGroup:
             command, _INSTALL_SECONDS, environment=environment, cwd=listing.parent
         )
         if pip.process.returncode:
+            shutil.rmtree(folder, ignore_errors=True)
             raise SetupError(f"cannot install {listing}: {pip.cause('ERROR:')}")
         return python

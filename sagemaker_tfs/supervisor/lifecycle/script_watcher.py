@@ -1,0 +1,56 @@
+"""--watch: reload each script when its folder changes, failing no request."""
+
+import logging
+import time
+
+from sagemaker_tfs.errors import SetupError, listed
+from sagemaker_tfs.supervisor.lifecycle.catalog import Catalog
+from sagemaker_tfs.supervisor.processes.code_files import CodeFiles, State
+from sagemaker_tfs.supervisor.processes.script_group import ScriptGroup
+
+log = logging.getLogger(__name__)
+_SCAN_SECONDS = 0.5
+# Without its script a model gives other answers, so a slow save must not pass for a removal.
+_SCANS_BEFORE_REMOVAL = 10
+
+
+class ScriptWatcher:
+    def __init__(self, catalog: Catalog, may_remove: bool) -> None:
+        self._catalog = catalog
+        self._may_remove = may_remove
+        self._pending: dict[ScriptGroup, tuple[State, int]] = {}  # and for how many scans
+
+    def run(self) -> None:
+        while self._catalog.phase == "serving":
+            time.sleep(_SCAN_SECONDS)
+            before, self._pending = self._pending, {}
+            for group in {served.script for served in list(self._catalog.models.values())}:
+                if group and group.files and (changes := group.files.changes()):
+                    seen, scans = before.get(group, ({}, 0))
+                    scans = scans + 1 if changes == seen else 0
+                    self._pending[group] = changes, scans
+                    if scans >= (1 if group.files.find_script() else _SCANS_BEFORE_REMOVAL):
+                        self._reload(group, group.files, changes)
+
+    def _reload(self, group: ScriptGroup, files: CodeFiles, changes: State) -> None:
+        script, was = files.find_script(), group.path
+        files.mark_tried()
+        if script is None and was is None:
+            return
+        log.info("changed in the script's folder: %s", listed(changes))
+        group.is_behind = True
+        try:
+            if script is None and not self._may_remove:
+                raise SetupError(f"{was} is gone, and the model must be unloaded to do without it")
+            # If the files changed during the import, a save had only paused.
+            if not group.replace(script, is_still_wanted=lambda: not files.changes()):
+                return
+        except (SetupError, OSError) as error:
+            kept = "the old script keeps serving" if was else "still serving with no script"
+            log.error("%s: %s", kept, error)
+            return
+        group.is_behind = False
+        if script:
+            log.info("%s %s", "reloaded" if was else "loaded", script)
+        else:
+            log.warning("%s is gone, so requests now go straight to the model", was)

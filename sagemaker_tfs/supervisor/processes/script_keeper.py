@@ -1,0 +1,104 @@
+"""One of the processes that run an inference.py."""
+
+import json
+import os
+import socket
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from sagemaker_tfs.errors import SetupError
+from sagemaker_tfs.scripts import pulse
+from sagemaker_tfs.scripts.host import Options
+from sagemaker_tfs.supervisor.processes import terminal
+from sagemaker_tfs.supervisor.processes.keeper import Keeper
+from sagemaker_tfs.supervisor.workspace import Workspace
+from sagemaker_tfs.transport.messages import Message, Peer
+
+_IMPORT_SECONDS = 480.0  # as long as SageMaker waits for a container
+
+
+class ScriptKeeper(Keeper):
+    kind = "script"
+
+    def __init__(
+        self,
+        workspace: Workspace,
+        script: Path,
+        python: Path,
+        journal: Path | None,
+        give_up: Callable[[str], None] | None,
+    ) -> None:
+        super().__init__(workspace, f"the process of {script}", give_up)
+        self._script, self.python = script, python
+        settings = workspace.settings
+        self._options = Options(
+            threads=0 if settings.script.cooperative else settings.script.threads,
+            most_stuck=max(settings.max_running // 2, 1),  # each holds a slot
+            log_level=settings.log_level,
+            terminal=terminal.descriptor(),
+            journal=str(journal) if journal else None,
+        )
+        self.socket = ""
+        self.functions: list[str] = []
+
+    def launch(self) -> None:
+        settings, options = self.workspace.settings, self._options
+        self.remove_socket()
+        self.socket = str(self.workspace.folder / f"s{next(self.workspace.serials)}")
+        self._pulse = pulse.Pulse(self.socket, create=True)
+        self._pulse.offer_terminal(terminal.is_ours())
+        command = [str(self.python), "-P", "-u", "-m", "sagemaker_tfs.scripts.host"]
+        self.child = self.workspace.children.spawn(
+            [*command, str(self._script), self.socket, json.dumps(options._asdict())],
+            {"OMP_NUM_THREADS": "1", **os.environ},
+            pass_fds=() if options.terminal is None else (options.terminal,),
+        )
+        allowed = max(settings.load_timeout, 0 if settings.multi_model else _IMPORT_SECONDS)
+        since = time.monotonic()
+        while not self.child.exited.wait(0.02):
+            with suppress(OSError):
+                self.functions = self._probe(5)[0]
+                return
+            if self._pulse.is_paused:
+                since = time.monotonic()
+            if time.monotonic() > since + allowed + 5:
+                self.child.stop()
+                raise SetupError(
+                    f"{self._script} did not import within {allowed:g} s "
+                    "(SAGEMAKER_TFS_WAIT_TIME_SECONDS)"
+                )
+        raise SetupError(f"the inference script failed: {self.child.cause()}")
+
+    def check(self) -> str | None:
+        settings = self.workspace.settings
+        self._pulse.offer_terminal(terminal.is_ours())
+        limit = self._pulse.blocked_for(settings.timeout, settings.script.grace)
+        return f"froze: a handler blocked it for {limit:g} s" if limit else None
+
+    def finish(self, deadline: float) -> None:
+        """Stop once nobody waits for any of its requests. If it is blocked, `check` ends it."""
+        self.release()
+        with suppress(OSError):
+            while (left := deadline - time.monotonic()) > 0:
+                with suppress(TimeoutError):
+                    if not self._probe(min(left, 60))[1]:
+                        break
+                time.sleep(0.02)
+        self.stop(grace=1)
+        self.remove_socket()
+
+    def remove_socket(self) -> None:
+        for path in (self.socket, pulse.file_beside(self.socket)) if self.socket else ():
+            with suppress(OSError):
+                os.unlink(path)
+
+    def _probe(self, timeout: float) -> Message:
+        """Return its handlers' names, and how many of its requests are waited for."""
+        with socket.socket(socket.AF_UNIX) as connection:
+            connection.settimeout(timeout)
+            connection.connect(self.socket)
+            peer = Peer(connection)
+            peer.send("probe")
+            return peer.receive()
