@@ -137,6 +137,26 @@ def test_a_breakpoint_on_a_terminal(launch, tmp_path, worker_class):
         server.stop()
 
 
+def test_a_background_job_leaves_the_terminal_to_the_shell():
+    program = """
+import fcntl, os, termios
+from sagemaker_tfs.supervisor.processes import terminal
+fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+print(terminal.is_ours(), flush=True)
+if os.fork():
+    os.wait()
+else:
+    os.setpgid(0, 0)
+    print(terminal.is_ours())
+"""
+    keyboard, terminal = pty.openpty()
+    with open(keyboard), open(terminal):
+        printed = subprocess.check_output(
+            [sys.executable, "-c", program], stdin=terminal, start_new_session=True, timeout=60
+        )
+    assert printed.split() == [b"True", b"False"]
+
+
 def test_the_hint_goes_through_the_script(server, tmp_path):
     write(tmp_path / "FILE", "streams")
     assert run_hint(server, cwd=tmp_path) == ".."

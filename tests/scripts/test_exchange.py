@@ -15,9 +15,12 @@ import requests
 from sagemaker_tfs import errors
 from sagemaker_tfs.budget import Budget, Holding
 from sagemaker_tfs.core.context import RequestContext
+from sagemaker_tfs.formats.interface import Body
+from sagemaker_tfs.protocols.sagemaker import scripted
 from sagemaker_tfs.scripts import response, wire
 from sagemaker_tfs.scripts.client import ScriptClient
 from sagemaker_tfs.scripts.pulse import Pulse
+from sagemaker_tfs.settings import Limits
 from sagemaker_tfs.state.table import ScriptAddress
 from tests.support.servers import Process, write
 
@@ -345,6 +348,13 @@ def test_what_a_script_sends_back_is_charged(script, function):
         call(MEGABYTE)
     other.release()
     assert call(MEGABYTE), "twenty chunks or calls are held one at a time"
+
+
+def test_parsing_a_scripts_json_is_charged():
+    context = RequestContext(60, holding=Holding(Budget(MEGABYTE // 8)))
+    given = "json", wire.to_json({"instances": [{"x": [], "y": "."}] * 1_400})
+    with pytest.raises(errors.TooLarge):
+        scripted._decode(given, Body(b"", Limits(), {}, meter=context), signature=None)
 
 
 def test_each_response_is_an_ordinary_one_of_its_own():

@@ -213,6 +213,16 @@ def test_a_script_that_never_returns_is_replaced(serve, tmp_path, worker_class):
     assert "a handler blocked it for 4 s" in server.log
 
 
+def test_in_batch_transform_a_blocked_script_is_replaced_once_its_client_leaves(serve, tmp_path):
+    root = with_script(tmp_path, HANDLER.replace("import helper, vendored", ""))
+    server = serve(root, SAGEMAKER_BATCH="true", SAGEMAKER_TFS_SCRIPT_GRACE_SECONDS=0.5)
+    with closing(HTTPConnection("127.0.0.1", server.port)) as client:
+        client.request("POST", "/invocations", str(tmp_path / "never"), {ATTRIBUTES: "compute"})
+        eventually((tmp_path / "never.started").exists)
+    eventually(lambda: "a handler blocked it for 2.5 s" in server.log)
+    assert eventually(lambda: server.invoke("", attributes="count")).text == "1"
+
+
 def test_a_client_that_leaves_neither_frees_its_slot_nor_kills_the_script(serve, tmp_path):
     source = """
 import os, time
@@ -225,14 +235,15 @@ def handler(data, context):
 """
     limits = {"SAGEMAKER_TFS_MAX_RUNNING_REQUESTS": 1, "SAGEMAKER_TFS_MAX_WAITING_REQUESTS": 0}
     server = serve(with_script(tmp_path, source), SAGEMAKER_GUNICORN_WORKERS=1, **limits)
-    process = server.invoke("").text
+    process = int(server.invoke("").text)
     with closing(HTTPConnection("127.0.0.1", server.port)) as client:
         client.request("POST", "/invocations", str(tmp_path / "go"))
         eventually((tmp_path / "go.started").exists)
     eventually(lambda: server.metric("requests_total", status="499"))
-    assert server.invoke("").status_code == 429
+    refused = server.invoke("")
+    assert refused.status_code == 429, (refused.text, server.log)
     (tmp_path / "go").touch()
-    assert eventually(lambda: server.invoke("")).text == process
+    assert eventually(lambda: server.invoke("")).text == str(process)
 
 
 def test_both_handlers(serve, tmp_path):
