@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 import pytest
 
+from tests.support.samples import KEEPS_ITS_ADDRESS
 from tests.support.servers import Server, copy_model, eventually, in_parallel, last_line, write
 
 MODE = {"SAGEMAKER_MULTI_MODEL": "true", "SAGEMAKER_TFS_CODE_DIR": "/no/such/folder"}
@@ -103,6 +104,27 @@ def test_a_load_that_kills_its_engine_fails_alone_and_only_once_harms_others(ser
     engines = server.engines()
     assert server.load(*loads[0]).status_code == 500
     assert all_answer(server, "abc") and server.engines() == engines
+
+
+def test_a_script_that_kept_its_engines_address_works_after_a_division(server, tmp_path):
+    write(copy_model("affine", tmp_path / "scripted") / "code/inference.py", KEEPS_ITS_ADDRESS)
+    assert server.load("c", tmp_path / "scripted").ok
+    for _ in range(2):
+        eventually(lambda: all_answer(server, "abc"), 240)
+        (engine,) = server.engines()
+        engine.kill()
+        eventually(lambda: not call(server, "a").ok)
+    eventually(lambda: all_answer(server, "abc"), 240)
+    assert len(server.engines()) == 2 and "inference.py was killed" not in server.log
+
+
+def test_a_model_is_kept_apart_only_until_a_load_of_it_succeeds(server, tmp_path):
+    trigger = write(tmp_path / "trigger", "")
+    assert server.load("m", export_killer(tmp_path / "m", on_load=trigger)).status_code == 500
+    trigger.unlink()
+    assert server.load("m", tmp_path / "m").ok and len(server.engines()) == 2
+    assert server.unload("m").ok
+    assert server.load("m", tmp_path / "m").ok and len(server.engines()) == 1
 
 
 def test_the_shared_script_outlives_crashes_but_must_be_able_to_start(serve, tmp_path):

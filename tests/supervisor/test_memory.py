@@ -1,6 +1,7 @@
 """A multi-model endpoint's memory: what unloads return, and running out of it."""
 
 import gzip
+import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,7 +10,7 @@ import pytest
 
 from sagemaker_tfs import errors
 from sagemaker_tfs.models import faults
-from tests.support.samples import export, export_counter
+from tests.support.samples import KEEPS_ITS_ADDRESS, export, export_counter, export_offset
 from tests.support.servers import Server, copy_model, eventually, is_running, write
 
 MEGABYTE = 1 << 20
@@ -84,6 +85,46 @@ def test_at_the_limit_a_load_takes_the_place_of_an_unloaded_model(serve, root):
         assert predict(server, "m0") == 1
     assert server.load("extra", root / "large").status_code == 507
     assert predict(server, "counter", 0) == 2
+
+
+BALLAST = """
+held = []
+def handler(data, context):
+    held.append(b"x" * int(data.read()))
+    return "", "text/plain"
+"""
+
+
+@pytest.mark.skipif(not psutil.LINUX, reason="reads PSS")
+def test_a_load_takes_an_unloaded_models_place_even_past_the_usable_share(serve, root):
+    server = serve(root, SAGEMAKER_TFS_MEMORY_LIMIT_MB=2000, **MODE)
+    write(copy_model("affine", root / "ballast") / "code/inference.py", BALLAST)
+    assert server.load("ballast", root / "ballast").ok
+    assert server.load("a", root / "large").ok and server.unload("a").ok
+    family = (psutil.Process(server.process.pid), *server.family())
+    used = sum(process.memory_full_info().pss for process in family)
+    assert server.invoke(str(1850 * MEGABYTE - used), path="/models/ballast/invoke").ok
+    assert server.load("b", root / "large").status_code == 200
+    assert server.load("c", root / "large").status_code == 507
+
+
+@pytest.mark.parametrize("reason", ["new files", "script"])
+def test_an_engine_is_not_replaced_under_a_model_that_would_notice(serve, root, reason):
+    server = serve(root, SAGEMAKER_TFS_MEMORY_LIMIT_MB=3000, **MODE)
+    folder = export_offset(root / reason / "1", 1).parent
+    if reason == "script":
+        write(folder / "code/inference.py", KEEPS_ITS_ADDRESS)
+    assert server.load("m", folder).ok and predict(server, "m") == 3
+    if reason == "new files":
+        shutil.rmtree(folder)
+        export_offset(folder / "1", 100)
+    engines = server.engines()
+    assert server.load("a", root / "large").ok and server.unload("a").ok
+    with (copy_model("affine", root / f"{reason}, vast") / "1/variables/pad").open("wb") as padding:
+        padding.truncate(4000 * MEGABYTE)
+    # Before it is refused, every engine that can be replaced is.
+    assert server.load("vast", root / f"{reason}, vast").status_code == 507
+    assert predict(server, "m") == 3 and server.engines() == engines
 
 
 def test_a_very_large_model_has_an_engine_of_its_own(serve, root):

@@ -95,3 +95,14 @@ def write_wheel(folder, name, source, version="1.0"):
         )
         wheel.writestr(f"{info}/RECORD", "")
     return path
+
+
+# AWS never changes a model's ports, so a script may keep the first that it is given.
+KEEPS_ITS_ADDRESS = """
+import requests
+first = {}
+def handler(data, context):
+    reply = requests.post(first.setdefault("uri", context.rest_uri), data=data.read())
+    reply.raise_for_status()
+    return reply.content, "application/json"
+"""

@@ -1,9 +1,10 @@
 """Which engines hold which of a multi-model endpoint's models: placing, moving and removing."""
 
+import os
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Literal
 
@@ -12,11 +13,14 @@ from sagemaker_tfs.supervisor.engines.group import EngineGroup
 from sagemaker_tfs.supervisor.lifecycle import memory
 from sagemaker_tfs.supervisor.lifecycle.catalog import Served
 from sagemaker_tfs.supervisor.lifecycle.staging import StagedModel
+from sagemaker_tfs.supervisor.processes.script_group import ScriptGroup
 from sagemaker_tfs.supervisor.workspace import Workspace
 from sagemaker_tfs.transport import ports
 
 # A model of this many engines' size gets its own, so that an unload returns all of it at once.
 _LARGE = 4
+_ESTIMATE_ERROR = 0.25  # of a model's size
+_START_LOADS = 4 * (os.cpu_count() or 1)  # how many models a starting TF Serving loads at once
 
 
 @dataclass(eq=False)
@@ -24,6 +28,8 @@ class Tenant:
     model: StagedModel
     size: int  # on all the engines of a group
     evict: Callable[[str], None]  # takes the cause, and returns at once
+    # Its own script, if that calls the engine. On AWS the ports never change, so it may keep them.
+    caller: ScriptGroup | None = None
     state: Literal["loading", "loaded", "moving", "leaving"] = "loading"
     host: "Host | None" = None
     served: Served | None = None
@@ -82,10 +88,14 @@ class Hosts:
         return max(min(unloaded, host.group.memory() - self._empty_size - host.size), 0)
 
     def check_room(self, name: str, size: int) -> None:
-        self._guard.check(name, max(size - max(map(self.spare, self), default=0), 0), size)
+        if kept := _needs(size, max(map(self.spare, self), default=0))[0]:
+            self._guard.check(name, kept)
 
-    def load(self, tenant: Tenant, alone: bool) -> None:
-        """Place and load a model, which `settle` or `leave` must follow unless this fails."""
+    def load(self, tenant: Tenant, alone: bool) -> bool:
+        """Place and load a model, and return whether its engines grew for it.
+
+        `settle` or `leave` must follow unless this fails.
+        """
         with ExitStack() as reservation:
             with self.lock:
                 host = self._place(tenant, alone and not self.only_one, reservation)
@@ -94,10 +104,12 @@ class Hosts:
                 self._tenants[tenant.model.name] = tenant
             try:
                 self._start_empty(host)
+                before = host.group.memory() if len(host.tenants) > 1 else 0
                 host.group.load(tenant.model)
             except BaseException:
                 self.leave(tenant.model.name)
                 raise
+        return host.group.memory() - before > tenant.size * _ESTIMATE_ERROR
 
     def settle(self, tenant: Tenant, serve: Callable[[EngineGroup], Served]) -> Served:
         """From here on the model may be moved, and its `Served` follows it."""
@@ -147,8 +159,9 @@ class Hosts:
 
         Raise OutOfResources if there is no room for them, and SetupError if they fail to start.
         """
-        sizes = [tenant.size for tenant in tenants]
-        with self._reserve(tenants[0].model.name, self._engine_size + sum(sizes), max(sizes)):
+        sizes = sorted(tenant.size for tenant in tenants)
+        kept, passing = self._engine_size + sum(sizes), sum(sizes[-_START_LOADS:])
+        with self._guard.reserve(tenants[0].model.name, kept, passing):
             host = Host(self._workspace, self.on_failure)
             host.is_closed = True
             host.tenants = {tenant.model.name: tenant for tenant in tenants}
@@ -175,20 +188,16 @@ class Hosts:
         workspace = self._workspace
         return memory.ENGINE_BYTES[workspace.program.kind] * len(workspace.assignments)
 
-    def _reserve(self, name: str, kept: int, size: int) -> AbstractContextManager[None]:
-        """Loading holds a file's contents and the tensors made from them at the same time."""
-        return self._guard.reserve(name, kept, passing=size)
-
     def _place(self, tenant: Tenant, alone: bool, reservation: ExitStack) -> Host:
         name, size = tenant.model.name, tenant.size
         most = self._workspace.settings.engine.models_each
         is_large = size >= _LARGE * self._engine_size and not self.only_one
         if not alone:  # models that are moving will soon have an engine to share
             self.lock.wait_for(
-                lambda: self._shared(tenant) or not self._any_moving(),
+                lambda: self._shared() or not self._any_moving(),
                 self._workspace.settings.load_timeout,
             )
-        spares = {host: self.spare(host) for host in ([] if alone else self._shared(tenant))}
+        spares = {host: self.spare(host) for host in ([] if alone else self._shared())}
         shared = sorted(spares, key=lambda host: -min(spares[host], size))
         trusted = [host for host in shared if host.avoided_until < time.monotonic()]
         first = [host for host in trusted if not is_large or spares[host] >= size]
@@ -200,9 +209,9 @@ class Hosts:
             f"the NeuronCores hold {most} models (SAGEMAKER_TFS_MODELS_PER_ENGINE)"
         )
         for host in dict.fromkeys(choices):
-            kept = size - min(spares[host], size) if host else size + self._engine_size
+            needs = _needs(size, spares[host]) if host else (size + self._engine_size, size)
             try:
-                reservation.enter_context(self._reserve(name, kept, size))
+                reservation.enter_context(self._guard.reserve(name, *needs))
             except memory.NoRoom as error:
                 refusal = error
                 continue
@@ -213,7 +222,7 @@ class Hosts:
             return host
         raise refusal
 
-    def _shared(self, tenant: Tenant) -> list[Host]:
+    def _shared(self) -> list[Host]:
         most = self._workspace.settings.engine.models_each
         return [
             host
@@ -247,3 +256,9 @@ class Hosts:
             host.is_closed = True
             self._hosts.remove(host)
         return is_last
+
+
+def _needs(size: int, spare: int) -> tuple[int, int]:
+    """Return what a load keeps, and what it also holds meanwhile: its files' contents."""
+    new = max(size - spare, 0)
+    return (new, size) if new > size * _ESTIMATE_ERROR else (0, size + new)

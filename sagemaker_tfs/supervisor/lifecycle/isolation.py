@@ -18,45 +18,55 @@ log = logging.getLogger(__name__)
 _REMEMBERED_SECONDS = 600.0
 _FAILURES_TO_SPLIT = 2
 _FAILURES_TO_EVICT = 3
-_MOST_CULPRITS = 1000
+_MOST_NAMES = 1000
 
 
 class Isolation:
     def __init__(self, hosts: Hosts) -> None:
         self._hosts = hosts
         # SageMaker loads an evicted model again at its next request.
-        self._culprits: deque[str] = deque(maxlen=_MOST_CULPRITS)
+        self._culprits: deque[str] = deque(maxlen=_MOST_NAMES)
+        self._suspects: deque[str] = deque(maxlen=_MOST_NAMES)  # an engine died in their last load
         hosts.on_failure = self._on_failure
 
-    def load(self, tenant: Tenant) -> None:
+    def load(self, tenant: Tenant) -> bool:
         """If a shared engine dies during the load, an engine of its own shows whose fault it is."""
-        name = tenant.model.name
         try:
-            self._hosts.load(tenant, alone=name in self._culprits)
+            return self._load(tenant)
         except Died as death:
-            shared = tenant.host
-            self._blame(name)
+            name, shared = tenant.model.name, tenant.host
             if not shared or not shared.tenants.keys() - {name} or self._hosts.only_one:
                 raise
             if isinstance(death, Killed):  # another try could take the last of the memory again
                 raise
             log.warning("loading model %r again, on an engine of its own: %s", name, death)
-            try:
-                self._hosts.load(tenant, alone=True)
-            except Died:
-                with self._hosts.lock:
-                    del shared.failures[-1:]  # its neighbours are cleared
-                raise
+        try:
+            return self._load(tenant)
+        except Died:
             with self._hosts.lock:
-                if name in self._culprits:
-                    self._culprits.remove(name)
-                if tenant.host:
-                    tenant.host.is_private = False
+                del shared.failures[-1:]  # its neighbours are cleared
+            raise
 
-    def _blame(self, name: str) -> None:
+    def _load(self, tenant: Tenant) -> bool:
+        name = tenant.model.name
         with self._hosts.lock:
-            if name not in self._culprits:
-                self._culprits.append(name)
+            is_culprit, is_suspect = name in self._culprits, name in self._suspects
+        try:
+            has_grown = self._hosts.load(tenant, alone=is_culprit or is_suspect)
+        except Died:
+            self._note(self._suspects, name)
+            raise
+        with self._hosts.lock:
+            if name in self._suspects:
+                self._suspects.remove(name)
+                if tenant.host and not is_culprit:
+                    tenant.host.is_private = False
+        return has_grown
+
+    def _note(self, names: deque[str], name: str) -> None:
+        with self._hosts.lock:
+            if name not in names:
+                names.append(name)
 
     def _on_failure(self, host: Host, trouble: str) -> None:
         now = time.monotonic()
@@ -72,6 +82,9 @@ class Isolation:
 
     def _break_up(self, host: Host, tenants: list[Tenant], is_shared: bool, trouble: str) -> None:
         self._hosts.retire(host)
+        for tenant in tenants if is_shared else ():
+            for keeper in tenant.caller.keepers if tenant.caller else ():
+                keeper.renew()  # so that it forgets the old ports
         # Each part is tried on new engines. One that cannot even start is halved at once.
         parts = deque(self._narrow(tenants, is_shared, trouble))
         while parts:
@@ -88,7 +101,7 @@ class Isolation:
     def _narrow(self, tenants: list[Tenant], is_shared: bool, trouble: str) -> list[list[Tenant]]:
         if not is_shared:
             for tenant in tenants:
-                self._blame(tenant.model.name)
+                self._note(self._culprits, tenant.model.name)
             self._evict(tenants, f"it keeps failing on an engine of its own: {trouble}")
             return []
         names = listed(tenant.model.name for tenant in tenants)

@@ -30,7 +30,10 @@ def model_bytes(model: Model) -> int:
 
 
 class MemoryGuard:
-    """What a load keeps must fit in the usable share, and its peak within the limit itself."""
+    """What a load keeps must fit in the usable share, and its peak within the limit itself.
+
+    A load that keeps nothing new is not held to the share, since refusing it would free nothing.
+    """
 
     def __init__(self, own_limit: int | None) -> None:
         self._own_limit = own_limit
@@ -40,7 +43,9 @@ class MemoryGuard:
     @contextmanager
     def reserve(self, name: str, kept: int, passing: int = 0) -> Iterator[None]:
         with self._lock:
-            self.check(name, self._kept + kept, self._passing + passing)
+            if kept:
+                self.check(name, self._kept + kept)
+            self._check(name, self._kept + kept + self._passing + passing, 1)
             self._kept += kept
             self._passing += passing
         try:
@@ -50,18 +55,20 @@ class MemoryGuard:
                 self._kept -= kept
                 self._passing -= passing
 
-    def check(self, name: str, kept: int = 0, passing: int = 0) -> None:
+    def check(self, name: str, kept: int = 0) -> None:
+        self._check(name, kept, _USABLE)
+
+    def _check(self, name: str, needed: int, share: float) -> None:
         readings = [resources.memory()]
         if self._own_limit:
             readings.append(resources.Memory(_used_by_this_server(), self._own_limit))
         for used, limit in readings:
-            for needed, share in ((kept, _USABLE), (kept + passing, 1)):
-                if used + needed > limit * share:
-                    raise NoRoom(
-                        f"Memory exhausted: no room for model {name}. {used // MEGABYTE} MB of "
-                        f"{limit // MEGABYTE} MB are in use, and about {needed // MEGABYTE} MB "
-                        f"more would pass {share:.0%}"
-                    )
+            if used + needed > limit * share:
+                raise NoRoom(
+                    f"Memory exhausted: no room for model {name}. {used // MEGABYTE} MB of "
+                    f"{limit // MEGABYTE} MB are in use, and about {needed // MEGABYTE} MB "
+                    f"more would pass {share:.0%}"
+                )
 
 
 def _used_by_this_server() -> int:

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 from sagemaker_tfs import errors
 from sagemaker_tfs.models import script_files
@@ -22,6 +23,7 @@ from sagemaker_tfs.supervisor.processes.script_group import ScriptGroup
 from sagemaker_tfs.supervisor.workspace import Workspace
 
 log = logging.getLogger(__name__)
+_T = TypeVar("_T")
 
 
 class MultiModel:
@@ -107,36 +109,39 @@ class MultiModel:
         for warning in (*layout.warnings, *strays):
             log.warning("model %r: %s", name, warning)
         size = memory.model_bytes(model) * len(workspace.assignments)
-        script_size = memory.SCRIPT_BYTES * self._settings.script.processes * bool(path)
         evict = partial(self._evict, name, scratch)
         # Before any slow step, though only the placement can tell for certain.
         self._with_room(lambda: self._hosts.check_room(name, size))
         (base_path := scratch / "versions").mkdir()
         staged = staging.stage(name, model, base_path, workspace)
-        script = self._shared_script
+        tenant, script = Tenant(staged, size, evict), self._shared_script
         if path:
-            with self._memory.reserve(name, script_size):
-                script = ScriptGroup(workspace, path, evict)
+            script = self._with_room(lambda: self._start_script(name, path, evict))
             undo.callback(script.stop)
-        tenant = Tenant(staged, size, evict)
-        self._with_room(lambda: self._isolation.load(tenant))
+            tenant.caller = script if "handler" in script.keepers[0].functions else None
+        has_grown = self._with_room(lambda: self._isolation.load(tenant))
         undo.callback(self._hosts.leave, name)
-        self._with_room(lambda: self._memory.check(name))  # the estimate may have been low
+        if has_grown:  # the estimate may have been low
+            self._with_room(lambda: self._memory.check(name))
         hint = "; ".join(strays[:3])
         return self._hosts.settle(
             tenant, lambda group: Served(staged, url, group, script, hint, scratch)
         )
 
-    def _with_room(self, step: Callable[[], None]) -> None:
+    def _start_script(self, name: str, path: Path, evict: Callable[[str], None]) -> ScriptGroup:
+        with self._memory.reserve(name, memory.SCRIPT_BYTES * self._settings.script.processes):
+            return ScriptGroup(self._workspace, path, evict)
+
+    def _with_room(self, step: Callable[[], _T]) -> _T:
         """Refuse for lack of memory only once unloaded models have given back what they can."""
         replaced = self._reclaimer.replaced
         try:
-            step()
+            return step()
         except memory.NoRoom:
             self._reclaimer.make_room()
             if self._reclaimer.replaced == replaced:
                 raise
-            step()
+            return step()
 
     def _find(self, name: str, url: str, scratch: Path) -> tuple[Layout, Model]:
         root = Path(os.path.realpath(self._settings.model_dir))

@@ -68,6 +68,7 @@ class Reclaimer:
 
 
 def _can_move(tenant: Tenant) -> bool:
-    """A model would lose its state, and one whose files are gone could not be loaded again."""
-    versions = tenant.model.versions.values()
-    return tenant.state == "loaded" and all(v.exists and not v.contents.stateful for v in versions)
+    """A model would lose its state, and one whose files have changed would become another."""
+    if tenant.state != "loaded" or tenant.caller:
+        return False
+    return all(not v.contents.stateful and v.is_unchanged for v in tenant.model.versions.values())

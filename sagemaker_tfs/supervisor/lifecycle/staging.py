@@ -28,10 +28,18 @@ class Version:
     folder: Path
     contents: saved_model.Contents
     entry: VersionEntry
+    fingerprint: object  # of its files, when they were read
 
     @property
     def exists(self) -> bool:
         return (self.folder / MODEL_FILE).exists()
+
+    @property
+    def is_unchanged(self) -> bool:
+        try:
+            return saved_model.fingerprint(self.folder) == self.fingerprint
+        except OSError:  # a file went while they were being listed
+            return False
 
 
 @dataclass(frozen=True)
@@ -46,6 +54,7 @@ class StagedModel:
         return engine_config.model_config(self.name, self.base_path, self.versions, self.labels)
 
     def with_version(self, number: int, folder: Path, workspace: Workspace) -> "StagedModel":
+        fingerprint = saved_model.fingerprint(folder)
         contents, graph = saved_model.read_and_mend(folder)
         options = options_file.read(
             self.source.imported_from or self.source.path,
@@ -62,7 +71,7 @@ class StagedModel:
             log.info("mended model %r, version %d: %s", self.name, number, mend)
         traits = {name: signature.traits for name, signature in contents.signatures.items()}
         entry = VersionEntry(next(workspace.serials), contents.stateful, traits, options)
-        version = Version(folder, contents, entry)
+        version = Version(folder, contents, entry, fingerprint)
         return replace(self, versions=self.versions | {number: version})
 
     def in_users_terms(self, message: str) -> str:

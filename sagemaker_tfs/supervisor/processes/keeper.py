@@ -30,6 +30,7 @@ class Keeper(ABC):
         self.forgives_crashes = False  # if so, only failures to start make a crash loop
         self._give_up = give_up or workspace.give_up
         self._stopping = threading.Event()
+        self._renewed: Child | None = None
 
     @abstractmethod
     def launch(self) -> None:
@@ -60,6 +61,12 @@ class Keeper(ABC):
         if self.child:
             self.child.stop(grace)
 
+    def renew(self) -> None:
+        """Restart a process that has done nothing wrong."""
+        if child := self.child:
+            self._renewed = child
+            child.stop()
+
     def set_up(self, up: bool) -> None:
         if up != self.up:
             self.up = up
@@ -72,6 +79,8 @@ class Keeper(ABC):
             trouble: str | None = self._wait_for_trouble()
             if self.forgives_crashes or monotonic() - since > _HEALTHY_SECONDS:
                 strikes = 0
+            if self.child is self._renewed and not self._stopping.is_set():
+                trouble = self._restart()
             while trouble and not self._stopping.is_set():
                 self.failed(trouble, strikes := strikes + 1)
                 if self._stopping.is_set():
