@@ -1,0 +1,1 @@
+"""make soak: rude clients, model churn and killed processes, with every answer checked."""
