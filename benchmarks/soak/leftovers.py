@@ -50,7 +50,7 @@ def _clients_of(worker: psutil.Process, server: Server) -> set[int]:
 
 def _missing_slots(scene: Scene) -> int:
     """Fill each worker's slots with slow requests. One that has to queue shows a lost slot."""
-    server = scene.server
+    server, workers = scene.server, scene.server.workers()
     with ExitStack() as stack:
         opened: dict[int, HTTPConnection] = {}
         for _ in range(_MOST_CONNECTIONS):
@@ -58,7 +58,9 @@ def _missing_slots(scene: Scene) -> int:
             stack.enter_context(closing(connection)).request("GET", "/ping")
             connection.getresponse().read()
             opened[connection.sock.getsockname()[1]] = connection
-            ports = [opened.keys() & _clients_of(worker, server) for worker in server.workers()]
+            if len(opened) % (WORKERS * SLOTS):
+                continue
+            ports = [opened.keys() & _clients_of(worker, server) for worker in workers]
             if min(map(len, ports)) >= SLOTS:
                 chosen = [opened[port] for each in ports for port in list(each)[:SLOTS]]
                 return sum(in_parallel(_has_to_queue, chosen, len(chosen)))

@@ -1,6 +1,5 @@
 """A server's peak memory against its cap, and the growth of the processes that are never killed."""
 
-import statistics
 import time
 from contextlib import suppress
 
@@ -37,8 +36,9 @@ class MemoryWatch:
             tally.fail("over the cap", f"{self._peak} MB")
         for kind, sizes in self._resident.items():
             quarter = len(sizes) // 4
-            early, late = map(statistics.median, (sizes[quarter : 2 * quarter], sizes[-quarter:]))
-            figure = f"{early:.0f} and {late:.0f} MB"
-            tally.figures[f"{kind} memory, second and last quarter"] = figure
+            # The least is what it holds between large requests.
+            early, late = map(min, (sizes[quarter : 2 * quarter], sizes[-quarter:]))
+            figure = f"{early} and {late} MB"
+            tally.figures[f"least {kind} memory, second and last quarter"] = figure
             if late > early * _MOST_GROWTH:
                 tally.fail("leaked", f"the {kind}'s memory was {figure}")

@@ -33,9 +33,9 @@ class SingleModel(Scene):
 
     def faults(self) -> list[Callable[[], None]]:
         return [
-            lambda: self.kill("engine", self.server.engines()),
             lambda: self.kill("worker", self.server.workers()),
             self._swap,
+            lambda: self.kill("engine", self.server.engines()),
         ]
 
     def pick(self, chance: random.Random) -> str:
