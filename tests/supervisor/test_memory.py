@@ -4,6 +4,7 @@ import gzip
 import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import psutil
 import pytest
@@ -214,3 +215,19 @@ def test_a_worker_that_runs_out_of_memory_is_507(greedy):
 )
 def test_queues_budgets_and_quoted_requests_are_not_a_lack_of_memory(error):
     assert not faults.is_out_of_memory(error)
+
+
+@pytest.mark.skipif(not psutil.LINUX, reason="lists open files")
+def test_an_unload_closes_the_files_of_the_models_script(serve, tmp_path):
+    write(copy_model("affine", tmp_path / "m") / "code/inference.py", KEEPS_ITS_ADDRESS)
+    server = serve(tmp_path, **MODE)
+    supervisor = psutil.Process(server.process.pid)
+
+    def descriptors_of_files():
+        return sum(
+            path.readlink().is_absolute() for path in Path(f"/proc/{supervisor.pid}/fd").iterdir()
+        )
+
+    before = descriptors_of_files()
+    assert server.load("m", tmp_path / "m").ok and server.unload("m").ok
+    eventually(lambda: descriptors_of_files() <= before, 10)

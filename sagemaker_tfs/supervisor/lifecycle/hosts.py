@@ -125,6 +125,7 @@ class Hosts:
             tenant = self._tenants.pop(name)
             self.lock.wait_for(lambda: tenant.state != "moving")  # an engine is reading its files
             tenant.state, host = "leaving", tenant.host
+            tenant.served = tenant.caller = None  # a stopped host may long outlive them
             if host is None or host.is_closed:  # whoever closed it stops it
                 return
             is_last = self._remove_if_last(host, name)
