@@ -97,6 +97,7 @@ class Budget:
         self.lock = threading.Lock()
         self._cells = [0] if cells is None else cells
         self._slot = slot
+        self.freed = 0  # by this worker, since it last gave memory back to the system
         self._cells[slot] = 0  # of whatever a predecessor held
 
     @property
@@ -105,6 +106,8 @@ class Budget:
 
     def add(self, size: int) -> None:
         self._cells[self._slot] += size
+        if size < 0:
+            self.freed -= size
 
     def room(self, wanted: int) -> int:
         """Say how much requests may hold now.

@@ -23,8 +23,7 @@ _MISSING_VARIABLE = re.compile(
 _UNFED = re.compile(r"You must feed a value for placeholder tensor '([^']+)'")
 _MISSING_TABLE = re.compile(r"Table not initialized")
 _FAILED_ALLOCATION = re.compile(r"OOM when allocating|Out of memory|[Ff]ailed to allocate")
-# A script's error reaches us as its text: Python's own, NumPy's, or the engine's reply passed on.
-_SCRIPT_OUT_OF_MEMORY = re.compile(r"MemoryError$|Unable to allocate [\d.]+ \w+ for an array")
+# A script may pass the engine's reply on as its error.
 _ENGINE_REPLY = re.compile(r'\s*\{\s*"error":\s*"')
 # TF Serving goes on to advise its padding, which repeats a tensor's first element.
 _MIXED_BATCH = "different shapes and padding is turned off"
@@ -64,10 +63,7 @@ def is_out_of_memory(error: Exception) -> bool:
     if reply := _ENGINE_REPLY.match(message):
         message = message[reply.end() :]
     preamble = _PREAMBLE.match(message)
-    return bool(
-        _FAILED_ALLOCATION.match(message, preamble.end() if preamble else 0)
-        or _SCRIPT_OUT_OF_MEMORY.match(message)
-    )
+    return bool(_FAILED_ALLOCATION.match(message, preamble.end() if preamble else 0))
 
 
 def with_remedy(load_failure: str) -> str:

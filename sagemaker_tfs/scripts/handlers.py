@@ -143,5 +143,7 @@ def _describe(error: BaseException) -> tuple[int, str]:
         return falcon.http_status_to_code(error.status), str(error.description or error.title)
     traceback.print_exception(error)
     text, kind = str(error), type(error).__name__
+    if isinstance(error, MemoryError):
+        return errors.OutOfResources.status, f"Memory exhausted: {text or kind}"
     # AWS's clients may match any other text, but a KeyError's is only the key.
     return 500, f"{kind}: {text}" if text and isinstance(error, KeyError) else text or kind

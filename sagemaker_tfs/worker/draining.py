@@ -13,9 +13,10 @@ from typing import Any
 import gevent
 from gunicorn.workers.base import Worker
 
-from sagemaker_tfs import logs
+from sagemaker_tfs import logs, resources
 from sagemaker_tfs.core.context import RequestContext
 from sagemaker_tfs.errors import ServingError, Unavailable
+from sagemaker_tfs.settings import MEGABYTE
 from sagemaker_tfs.state.table import ModelTable
 from sagemaker_tfs.transport import stalls
 from sagemaker_tfs.transport.http_server import Server
@@ -29,6 +30,8 @@ DRAIN_SECONDS = 21.0  # with the rest of the stop, under SageMaker's 30 and our 
 _TICK_SECONDS = 0.05
 _LAST_REPLIES_SECONDS = 1.0
 _QUIET_SECONDS = 0.5  # a connection that was used more lately is likely to be used again
+_WORTH_GIVING_BACK = 8 * MEGABYTE
+_TRIM_SECONDS = 3.0  # more often, and a run of large requests would pay for fresh pages each time
 _PREPARED_MODELS = 64
 
 
@@ -36,6 +39,7 @@ class DrainingWorker(Worker):  # type: ignore[misc]
     wiring: Wiring
     slot: int
     alive: bool
+    _next_trim = 0.0
 
     def load_wsgi(self) -> None:
         self.wiring = self.app.wiring_for(self.slot)
@@ -67,6 +71,10 @@ class DrainingWorker(Worker):  # type: ignore[misc]
     def _tick(self, http: Server) -> None:
         self.notify()
         stalls.free_memory(http)
+        budget = self.wiring.budget
+        if budget.freed > _WORTH_GIVING_BACK and monotonic() > self._next_trim:
+            budget.freed, self._next_trim = 0, monotonic() + _TRIM_SECONDS
+            resources.give_back_freed_memory()
         stalls.free_slots(http, self.wiring.settings.max_running)
         metrics = self.wiring.telemetry.metrics
         metrics.set_dropped_lines("stdout", logs.STDOUT.dropped_lines)
