@@ -14,6 +14,7 @@ _MEGABYTE = 1024 * 1024
 # What a request holds up to here is not counted: the limit on requests already bounds it, and
 # so small requests go on being served while large ones have used the budget up.
 UNCOUNTED = 128 * 1024
+TOO_SMALL_TO_COUNT = 4096  # a step that takes no more than this need not charge for it
 _VARIABLE = "SAGEMAKER_TFS_REQUEST_MEMORY_MB"
 _ALWAYS_THERE = 0.1  # of the container's limit: a multi-model endpoint loads no model into it
 _READING_SECONDS = 0.1

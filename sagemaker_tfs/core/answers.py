@@ -1,6 +1,6 @@
 """From a model's outputs to the answer of /invocations."""
 
-from typing import Any
+from typing import Any, Literal
 
 from sagemaker_tfs.core import fitting, ranking
 from sagemaker_tfs.core.backend import PredictCall, Target
@@ -31,10 +31,13 @@ def predict(
         )
         context.refund(max(_RANKING_COPIES * scores.nbytes - ranked.nbytes, 0))
         outputs = {classes.output: ranked}
-    form = inputs.form
+    return with_kept(in_form(inputs.form, outputs), inputs)
+
+
+def in_form(form: Literal["rows", "columns"] | None, outputs: Columns) -> Answer:
     if form is None:  # the request chose none, so answer in rows if the outputs allow it
         form = "columns" if columns.row_count(outputs) is None else "rows"
-    return with_kept(Answer(form, outputs), inputs)
+    return Answer(form, outputs)
 
 
 def with_kept(answer: Answer, inputs: Inputs) -> Answer:

@@ -5,7 +5,7 @@ from functools import partial
 from time import monotonic
 from typing import Protocol, TypeVar
 
-from sagemaker_tfs.budget import NO_BUDGET, UNCOUNTED, Holding
+from sagemaker_tfs.budget import NO_BUDGET, TOO_SMALL_TO_COUNT, UNCOUNTED, Holding
 from sagemaker_tfs.errors import Cancelled, Expired
 
 _REPLY_COPIES = 3  # of an engine's reply: its pieces, the whole, and what is read from that
@@ -73,7 +73,8 @@ class RequestContext:
             self.holding.charge(size, what)
 
     def admit_reply(self, size: int) -> None:
-        self.charge(_REPLY_COPIES * size, "the model's output")
+        if size > TOO_SMALL_TO_COUNT:
+            self.charge(_REPLY_COPIES * size, "the model's output")
 
     def drop_reply(self, size: int) -> None:
         self.refund((_REPLY_COPIES - 1) * size)

@@ -1,22 +1,23 @@
-"""Answer the commonest request, a few rows of numbers as JSON, with all else decided beforehand.
+"""Answer the commonest request, plain numbers as JSON or CSV, with all else decided beforehand.
 
 It takes only what needs no fitting, and leaves any other body, and the wording of any mistake in
-one, to `loose_json`. A property test holds the two to the same answers.
+one, to the long way. A property test holds the two to the same answers.
 """
 
-from sagemaker_tfs.core import documents
+from typing import Literal
+
+from sagemaker_tfs.budget import TOO_SMALL_TO_COUNT
+from sagemaker_tfs.core import answers, documents
 from sagemaker_tfs.core.backend import PredictCall, Target
 from sagemaker_tfs.core.context import DECODE, RequestContext
 from sagemaker_tfs.core.inference import Inference
 from sagemaker_tfs.errors import InvalidInput
-from sagemaker_tfs.formats.interface import Answer
 from sagemaker_tfs.formats.json import tfs as tfs_json
 from sagemaker_tfs.formats.json import writer as json_writer
 from sagemaker_tfs.formats.json.document import LONG_BYTES
 from sagemaker_tfs.formats.json.plain_rows import PlainRows
+from sagemaker_tfs.tensors.dtypes import Array
 from sagemaker_tfs.tensors.signatures import DEFAULT_SIGNATURE
-
-_SMALL_OUTPUT_BYTES = 4096  # too few to count, or to write in a thread
 
 
 class Shortcut:
@@ -43,7 +44,7 @@ class Shortcut:
             return cls(inference, target)
         return None
 
-    def answer(self, body: bytes, context: RequestContext) -> bytes | None:
+    def answer_json(self, body: bytes, context: RequestContext) -> bytes | None:
         """Return None if the request must go the long way."""
         if (size := len(body)) > self._max_bytes or not (rows := self._rows.count(body)):
             return None
@@ -55,16 +56,24 @@ class Shortcut:
                 return relay.send(target.model, "predict", body, context)
             except InvalidInput:
                 return None
-        if (array := self._rows.read(body, rows)) is None:
+        array = self._rows.read(body, rows)
+        return None if array is None else self._run(array, "rows", context)
+
+    def answer_csv(self, body: bytes, context: RequestContext) -> bytes | None:
+        if len(body) > self._max_bytes or (array := self._rows.read_csv(body)) is None:
             return None
+        context.model, context.version = self._target.model.name, self._version
+        return self._run(array, None, context)
+
+    def _run(self, array: Array, form: Literal["rows"] | None, context: RequestContext) -> bytes:
         context.lap(DECODE)
-        call = PredictCall(target, {self._input: array})
+        call = PredictCall(self._target, {self._input: array})
         outputs = self._inference.backend.predict(call, context).outputs
         if len(outputs) == 1:
             ((name, output),) = outputs.items()
-            if output.ndim and 0 < output.nbytes <= _SMALL_OUTPUT_BYTES and output.dtype != object:
+            if output.ndim and 0 < output.nbytes <= TOO_SMALL_TO_COUNT and output.dtype != object:
                 return b'{"predictions":%b}' % json_writer.tensor(name, output)
-        return documents.to_json(self._inference, Answer("rows", outputs), context)
+        return documents.to_json(self._inference, answers.in_form(form, outputs), context)
 
 
 def _max_bytes(inference: Inference) -> int:

@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Callable, Hashable
 from copy import copy
 from dataclasses import dataclass, field
+from functools import partial
 from time import monotonic
 from typing import Any
 
@@ -17,6 +18,7 @@ from sagemaker_tfs.core.context import MODEL, QUEUE, RequestContext
 from sagemaker_tfs.engine_client.client import EngineClient
 from sagemaker_tfs.errors import DeadlineExceeded, Expired, Overloaded, Unavailable
 from sagemaker_tfs.settings import Batching
+from sagemaker_tfs.transport.greenlets import Greenlets
 
 _Outcome = Prediction | Exception | None  # None: run this call on its own
 
@@ -52,6 +54,7 @@ class Batcher:
         self._settings = settings
         self._observe = observe
         self._loop = gevent.get_hub().loop
+        self._greenlets = Greenlets()
         self._queues: dict[Hashable, _Queue] = {}
         self.metadata = client.metadata
         self.status = client.status
@@ -103,7 +106,7 @@ class Batcher:
                 return
             if batch := self._take(queue):
                 queue.running += 1
-                gevent.spawn_raw(self._run, queue, batch)
+                self._loop.run_callback(self._greenlets.start, partial(self._run, queue, batch))
         if not queue.waiting and not queue.running and self._queues.get(queue.key) is queue:
             del self._queues[queue.key]
 

@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 from google.protobuf.message import Message
 
+from sagemaker_tfs.budget import TOO_SMALL_TO_COUNT
 from sagemaker_tfs.core import tfs_uri
 from sagemaker_tfs.core.backend import ModelVersion, PredictCall, Prediction, explain, first_task
 from sagemaker_tfs.core.context import MODEL, RequestContext
@@ -94,18 +95,21 @@ class EngineClient:
         version = model.version
         if version not in entry.versions:  # retired while the body was being decoded
             version = entry.resolve(ref)
-        size = footprint.of_request(call.inputs)
-        context.charge(size, "the request to the engine")
-        request = self._computed(size, context, predicts.write, call, version)
-        context.refund(size)  # the inputs now point into the request
+        if (size := footprint.of_request(call.inputs)) <= TOO_SMALL_TO_COUNT:
+            request = predicts.write(call, version)
+        else:
+            context.charge(size, "the request to the engine")
+            request = self._computed(size, context, predicts.write, call, version)
+            context.refund(size)  # the inputs now point into the request
+            entry = self.table().find(ref)  # it may have moved meanwhile
         if signature.name in model.stateful:
             context.has_changed_state = True
-        if size > LARGEST_REQUEST:  # the model may have moved while that was written
-            entry = self.table().find(ref)
         try:
             reply = self._on_engine(entry, Link.call, "Predict", request, context)
         except InvalidInput as error:
             raise explain(error, signature, call.inputs) from None
+        if len(reply) <= TOO_SMALL_TO_COUNT:
+            return predicts.read(reply, version)
         prediction = self._computed(len(reply), context, predicts.read, reply, version)
         context.drop_reply(len(reply))
         return prediction

@@ -17,7 +17,6 @@ _REQUEST = (
     b"POST %b HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n"
     b"Content-Length: %d\r\n\r\n%b"
 )
-_TOO_SMALL_TO_COUNT = 4096
 _FIRST_READ, _LATER_READS = 65_536, 1024 * 1024
 
 
@@ -47,8 +46,7 @@ def post(pool: Pool, path: bytes, body: bytes, context: RequestContext) -> bytes
         while not reader.complete:
             if not (data := connection.recv(_LATER_READS if data else _FIRST_READ)):
                 raise Lost
-            if len(data) > _TOO_SMALL_TO_COUNT:
-                context.admit_reply(len(data))
+            context.admit_reply(len(data))
             reader.parser.feed_data(data)
     except BaseException as error:
         reader.pieces.clear()

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from sagemaker_tfs.budget import UNMETERED, Meter
+from sagemaker_tfs.budget import TOO_SMALL_TO_COUNT, UNMETERED, Meter
 from sagemaker_tfs.errors import InvalidInput, TooLarge, quoted
 from sagemaker_tfs.protos import tensorflow as tf
 from sagemaker_tfs.protos.packed import PackedTensor
@@ -20,7 +20,6 @@ _LARGEST_MESSAGE = 2**31 - 1
 _ELEMENTS_AT_ONCE = 65_536
 _STRINGS_AT_ONCE = 4096
 _STRING_COPIES = 2
-_TOO_SMALL_TO_COUNT = 4096
 
 Pieces = list[bytes | memoryview]
 
@@ -39,7 +38,7 @@ def to_array(
         raise InvalidInput(f"{problem}: expected numbers, booleans or strings, got {dtype.name}")
     shape = [dim.size for dim in proto.tensor_shape.dim]
     count = dtypes.element_count(problem, shape, max_elements)
-    if (needed := footprint.of_tensor(shape, dtype)) > _TOO_SMALL_TO_COUNT:
+    if (needed := footprint.of_tensor(shape, dtype)) > TOO_SMALL_TO_COUNT:
         meter.charge(needed, f"input {name!r}")
     if content := content or proto.tensor_content:
         if dtype.kind == "string":
@@ -71,7 +70,7 @@ def from_packed(name: str, packed: PackedTensor) -> Array:
         content += value
         packed.ClearField(field.name)
     rest = packed.SerializeToString()
-    if content and len(rest) < _TOO_SMALL_TO_COUNT:
+    if content and len(rest) < TOO_SMALL_TO_COUNT:
         kind, shape, size = _read_header(rest)
         if size == len(content):
             return np.ndarray(shape, kind, content)
@@ -120,7 +119,7 @@ def append_map(head: bytes, number: int, arrays: Arrays) -> bytes:
     if size > _LARGEST_MESSAGE:
         raise TooLarge(f"the inputs take {size} bytes, over gRPC's limit of 2 GiB")
     message = b"".join(pieces)
-    for name, array in arrays.items() if size > _TOO_SMALL_TO_COUNT else ():
+    for name, array in arrays.items() if size > TOO_SMALL_TO_COUNT else ():
         if array.dtype != object:
             arrays[name] = np.ndarray(array.shape, array.dtype, message, ends[name] - array.nbytes)
     return message

@@ -31,6 +31,8 @@ class LoopSocket:
         self.plain.setblocking(False)
         self._hub = gevent.get_hub()
         self._readable = self._hub.loop.io(self.plain.fileno(), READABLE)
+        self._is_watched = False  # it stays so between reads, which saves two system calls
+        self._reader: Any = None
         self._timer: Any = None
         self.shutdown = self.plain.shutdown
 
@@ -41,7 +43,14 @@ class LoopSocket:
 
     def recv(self, size: int) -> bytes:
         while True:
-            self._wait(self._readable)
+            if not self._is_watched:
+                self._is_watched = True
+                self._readable.start(self._on_readable)
+            self._reader = current = gevent.getcurrent()
+            try:
+                self._wait(current)
+            finally:
+                self._reader = None
             try:
                 return self.plain.recv(size)
             except BlockingIOError:
@@ -58,30 +67,31 @@ class LoopSocket:
                 return
             rest = memoryview(rest)[sent:]
             with self._hub.loop.io(self.plain.fileno(), WRITABLE) as writable:
-                self._wait(writable)
+                writable.start((current := gevent.getcurrent()).switch)
+                self._wait(current)
 
     def is_quiet(self) -> bool:
         """Say whether an idle connection is still open. Anything to read means that it is not."""
-        try:
-            self.plain.recv(1)
-        except OSError as error:
-            return isinstance(error, BlockingIOError)
-        return False
+        return self._is_watched
 
     def close(self) -> None:
         for watcher in filter(None, (self._readable, self._timer)):
             watcher.close()
         self.plain.close()
 
-    def _wait(self, watcher: Any) -> None:
-        current, timer = gevent.getcurrent(), self._timer
-        watcher.start(current.switch)
-        if timer:
-            # `start` would only go on with the time that the last wait left.
-            timer.again(current.throw, TimeoutError)
+    def _on_readable(self) -> None:
+        if self._reader is None:
+            self._is_watched = False
+            self._readable.stop()
+        else:
+            self._reader.switch()
+
+    def _wait(self, current: Any) -> None:
+        if (timer := self._timer) is None:
+            self._hub.switch()
+            return
+        timer.again(current.throw, TimeoutError)  # `start` would go on with what the last wait left
         try:
             self._hub.switch()
         finally:
-            watcher.stop()
-            if timer:
-                timer.stop()
+            timer.stop()

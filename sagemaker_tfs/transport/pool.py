@@ -10,7 +10,6 @@ from sagemaker_tfs.transport.loop_socket import LoopSocket
 
 # A server may close a connection that has long been idle just as a request is written to it.
 _LONGEST_IDLE = 5.0
-_JUST_USED = 0.002  # its peer answered a moment ago, so a check is not worth a system call
 
 
 class NotSent(Unavailable):
@@ -48,8 +47,7 @@ class Pool:
     def _reusable(self) -> LoopSocket | None:
         while self._idle:
             since, connection = self._idle.pop()
-            idle = monotonic() - since
-            if idle < _JUST_USED or (idle < _LONGEST_IDLE and connection.is_quiet()):
+            if connection.is_quiet() and monotonic() - since < _LONGEST_IDLE:
                 return connection
             connection.close()
         return None

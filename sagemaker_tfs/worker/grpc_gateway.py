@@ -17,6 +17,7 @@ from sagemaker_tfs.errors import ServingError
 from sagemaker_tfs.protocols.interface import PROBE, Lane
 from sagemaker_tfs.transport import grpc_health, grpc_server
 from sagemaker_tfs.transport.addresses import host_and_port
+from sagemaker_tfs.transport.greenlets import Greenlets
 from sagemaker_tfs.transport.grpc_server import Service
 from sagemaker_tfs.transport.grpc_unsent import UnsentReplies
 from sagemaker_tfs.transport.http_server import IDLE_SECONDS
@@ -53,6 +54,7 @@ def _cut_off_idle_readers(unsent: UnsentReplies, budget: Budget) -> None:
 
 def _runner(wiring: Wiring, service: Service) -> grpc_server.Runner:
     loop, timeout = gevent.get_hub().loop, wiring.settings.timeout
+    greenlets = Greenlets()
     gate, telemetry = wiring.gates[Lane.INFERENCE], wiring.telemetry
 
     def run(
@@ -79,7 +81,7 @@ def _runner(wiring: Wiring, service: Service) -> grpc_server.Runner:
             context.lap(ENCODE)
             telemetry.finish(context, "GRPC", name, label, status)
 
-        loop.run_callback_threadsafe(gevent.spawn_raw, on_loop)
+        loop.run_callback_threadsafe(greenlets.start, on_loop)
         if isinstance(result := outcome.get(), ServingError):
             raise copy(result)
         return result

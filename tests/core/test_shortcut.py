@@ -7,11 +7,12 @@ from random import Random
 import numpy as np
 import pytest
 
-from sagemaker_tfs.core import documents, loose_json
+from sagemaker_tfs.core import answers, documents, loose_json
 from sagemaker_tfs.core.backend import ModelVersion, Prediction
 from sagemaker_tfs.core.context import RequestContext
 from sagemaker_tfs.core.inference import Inference
 from sagemaker_tfs.core.shortcut import Shortcut
+from sagemaker_tfs.formats.csv import reader as csv_reader
 from sagemaker_tfs.formats.interface import Body
 from sagemaker_tfs.formats.json import body as json_body
 from sagemaker_tfs.formats.json.plain_rows import PlainRows
@@ -66,7 +67,7 @@ def test_it_answers_as_the_long_way_does(dtype, shape):
     rows = PlainRows(found.inputs["x"])
     for body in bodies(shape, Random(0)):
         context = RequestContext(60)
-        short = shortcut.answer(body, context)
+        short = shortcut.answer_json(body, context)
         counts[short is None] += 1
         if short is not None:
             request = json_body.parse(whole := Body(body))
@@ -80,6 +81,31 @@ def test_it_answers_as_the_long_way_does(dtype, shape):
             except ValueError:
                 continue
             assert end == len(text) and np.shape(value["instances"]) == (count, *shape[1:]), body
+    assert min(counts[True], counts[False]) > 300
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int32", "int64"])
+@pytest.mark.parametrize("width", [2, 5])
+def test_it_answers_csv_as_the_long_way_does(dtype, width):
+    found, counts, random = signature(x=(dtype, (-1, width))), Counter(), Random(0)
+    inference, shortcut = shortcut_of(found)
+    for _ in range(2000):
+        cells = [random.choice(NUMBERS[: random.choice([4, 4, 4, 99])]) for _ in range(width)]
+        text = ",".join(cells) + random.choice(["", "\n", "\r\n", "\n\n"])
+        for _ in range(random.randint(0, 1)):
+            at = random.randint(0, len(text))
+            text = (
+                text[:at] + random.choice([*DAMAGE, "\r", ";"]) + text[at + random.randint(0, 1) :]
+            )
+        short = shortcut.answer_csv(text.encode(), context := RequestContext(60))
+        counts[short is None] += 1
+        if short is not None:
+            target = inference.default_target(inference.backend.model.ref, "", context)
+            inputs = csv_reader.decode(Body(text.encode()), found)
+            long = answers.predict(inference, target, inputs, context)
+            assert json.loads(short) == json.loads(documents.to_json(inference, long, context)), (
+                text
+            )
     assert min(counts[True], counts[False]) > 300
 
 

@@ -15,7 +15,8 @@ from sagemaker_tfs.tensors.dtypes import MAX_RANK, Array
 from sagemaker_tfs.tensors.signatures import TensorSpec
 
 _SPACE = b" \t\r\n"
-_NUMBERS_AND_SPACE = b"0123456789+-.eE" + _SPACE
+_NUMBERS = b"0123456789+-.eE"
+_NUMBERS_AND_SPACE = _NUMBERS + _SPACE
 _KEY = b'"instances"'
 _OPENING, _CLOSING = b"{%b:[" % _KEY.translate(None, _NUMBERS_AND_SPACE), b"]}"
 
@@ -29,6 +30,8 @@ class PlainRows:
         for size in reversed(self._shape):
             self._row = b"[%b]" % b",".join([self._row] * size)
         self._one_row = _OPENING + self._row + _CLOSING
+        is_table = len(self._shape) == 1 and self._size > 1
+        self._csv_row = b"," * (self._size - 1) if is_table else None
         self._may_hide_empty_lists = (1, *self._shape)[-1] == 1  # `[]` and `[1]` look alike
 
     @staticmethod
@@ -54,6 +57,14 @@ class PlainRows:
             return 0
         text = body.strip()  # TF Serving would not notice a number after the end
         return rows if _KEY in text and text[:1] == b"{" and text[-1:] == b"}" else 0
+
+    def read_csv(self, body: bytes) -> Array | None:
+        """Read one line of numbers that JSON would spell the same. Return None for all else."""
+        if body.translate(None, _NUMBERS).rstrip(b"\r\n") != self._csv_row:
+            return None
+        if b"\n" in (line := body.rstrip(b"\r\n")) or b"\r" in line:
+            return None
+        return self.read(b"{%b:[[%b]]}" % (_KEY, line), 1)
 
     def read(self, body: bytes, rows: int) -> Array | None:
         """Return None if a number is misspelled, or does not plainly fit the type."""

@@ -23,6 +23,13 @@ from sagemaker_tfs.tensors.columns import flattened
 from sagemaker_tfs.tensors.signatures import Signature
 from sagemaker_tfs.transport.replies import Reply
 
+_SHORTCUTS = {
+    "application/json": Shortcut.answer_json,
+    "application/json; charset=utf-8": Shortcut.answer_json,
+    "": Shortcut.answer_json,
+    "text/csv": Shortcut.answer_csv,
+}
+
 
 class Invocation(NamedTuple):
     """What a request chose. The body is passed apart, since a script may replace it."""
@@ -34,12 +41,12 @@ class Invocation(NamedTuple):
     script_hint: str  # why a script that might have taken this body is not in use
 
     def answer(self, data: bytes, content_type: str, reply_format: Format) -> Reply:
-        row, parameters = formats.for_request(content_type)
-        if row is JSON and reply_format is JSON:
+        if reply_format is JSON and (answer := _SHORTCUTS.get(content_type)):
             found = self.resources.table().memo.get(key := (self.ref, self.attributes))
             (shortcut,) = found or self._find_shortcut(key)
-            if shortcut and (content := shortcut.answer(data, self.context)):
+            if shortcut and (content := answer(shortcut, data, self.context)):
                 return Reply(content)
+        row, parameters = formats.for_request(content_type)
         if row is None or not row.is_read:
             raise self._unsupported(content_type)
         inference, body = self.resources.inference, self.body(data, parameters)
