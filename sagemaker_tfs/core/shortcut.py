@@ -37,7 +37,7 @@ class Shortcut:
         if (
             target.is_plain
             and signature.name == DEFAULT_SIGNATURE
-            and signature.name not in target.model.stateful  # since a refusal is run again
+            and signature.name not in target.model.stateful  # since a refusal may be run again
             and len(signature.inputs) == 1
             and PlainRows.can_read(signature.only_input(""), _max_bytes(inference), depth)
         ):
@@ -55,7 +55,9 @@ class Shortcut:
             try:
                 return relay.send(target.model, "predict", body, context)
             except InvalidInput:
-                return None
+                if self._rows.read(body, rows) is None:  # the long way words a bad number
+                    return None
+                raise
         array = self._rows.read(body, rows)
         return None if array is None else self._run(array, "rows", context)
 

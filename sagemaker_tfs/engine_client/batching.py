@@ -142,8 +142,9 @@ class Batcher:
             outcomes = [copy(error) if is_shared else None] * len(batch)
         context.holding.release()
         queue.running -= 1
-        self._dispatch(queue)  # first, so that the engine works while the replies are written
-        self._loop.run_callback(_deliver, batch, outcomes)
+        self._dispatch(queue)
+        # Behind the next batch's write, so that the engine works while the replies are written.
+        self._loop.run_callback(self._loop.run_callback, _deliver, batch, outcomes)
 
     def _merged(self, batch: list[_Waiting], context: RequestContext) -> list[_Outcome]:
         call = batch[0].call

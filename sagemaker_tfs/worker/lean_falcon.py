@@ -1,9 +1,12 @@
 """Falcon's hooks for a request type and a router, filled with the little that our routes use."""
 
+import sys
 from typing import Any
 
 import falcon
 from falcon.routing import CompiledRouter
+
+from sagemaker_tfs.transport.replies import as_serving_error
 
 
 class LeanRequest(falcon.Request):
@@ -17,6 +20,11 @@ class LeanRequest(falcon.Request):
             path = path.encode("latin-1").decode(errors="replace")
         self.path = path.removesuffix("/") or "/"
         self.env, self.method, self.is_websocket = env, env["REQUEST_METHOD"], False
+
+    def log_error(self, message: str) -> None:
+        """Falcon's own reads fields that are never set, and the message could quote a payload."""
+        if isinstance(error := sys.exception(), Exception):
+            as_serving_error(error)  # which logs its frames
 
 
 class LeanRouter(CompiledRouter):

@@ -9,7 +9,7 @@ from sagemaker_tfs.core.backend import Target
 from sagemaker_tfs.core.context import RequestContext
 from sagemaker_tfs.core.shortcut import Shortcut
 from sagemaker_tfs.core.tfs_uri import Attributes
-from sagemaker_tfs.errors import InvalidInput, NotFound, UnsupportedMedia, quoted
+from sagemaker_tfs.errors import InvalidInput, NotFound, Unavailable, UnsupportedMedia, quoted
 from sagemaker_tfs.formats import examples
 from sagemaker_tfs.formats import lines as line_writer
 from sagemaker_tfs.formats import table as formats
@@ -78,9 +78,12 @@ class Invocation(NamedTuple):
             return table.remember(key, (None,))
         try:
             target = inference.default_target(self.ref, "", self.context)
-        except (InvalidInput, NotFound):  # the body may yet name a signature, or be at fault
+        except InvalidInput:  # the body may yet name a signature
             return table.remember(key, (None,))
-        self.context.version = ""  # a body that cannot be read has reached none
+        except (NotFound, Unavailable):  # which may pass, and a fault in the body comes first
+            return (None,)
+        finally:
+            self.context.version = ""  # a body that cannot be read has reached none
         return table.remember(key, (Shortcut.of(inference, target),))
 
     def body(self, data: bytes, parameters: Mapping[str, str]) -> Body:
