@@ -61,7 +61,7 @@ class Work:
     name: str
     setup: str
     body: bytes
-    target: float  # how many times less CPU than the last release
+    target: float | None  # how many times less CPU than the last release
     content_type: str = JSON
     path: str = "/invocations"
     connections: int = 32
@@ -95,23 +95,26 @@ def works() -> list[Work]:
         Work(".npy row", "plain", npy(floats), 2.5, "application/x-npy"),
         Work("v2 row", "plain", v2, 2.5, path="/v2/models/dense/infer"),
         Work("gRPC row", "plain", message, 2.5, "application/grpc"),
-        Work("JSON row, script", "script", row, 1.8, has_rivals=True),
+        Work("JSON row, script", "script", row, None, has_rivals=True),
+        Work("JSON row, script, batching now on", "batching script", row, 1.8),
         Work("JSON image", "image", image, 2, connections=4, has_rivals=True),
         Work("5000 JSON rows", "plain", table, 1.5, connections=4, has_rivals=True),
-        Work("JSON row, alone", "plain", row, 1, connections=1),
-        Work("JSON row, alone, batching on", "batching", row, 1, connections=1),
-        Work("CSV row, alone", "plain", csv, 1, "text/csv", connections=1),
+        Work("JSON row, alone", "plain", row, None, connections=1),
+        Work("JSON row, alone, batching on", "batching", row, None, connections=1),
+        Work("CSV row, alone", "plain", csv, None, "text/csv", connections=1),
         Work("ping", "plain", b"", 1, path="/ping"),
     ]
 
 
 def start(setup: str, is_release: bool, scratch: Path) -> Server:
     folder = models.path("mobilenet" if setup == "image" else "dense")
-    if setup == "script":
+    if setup.endswith("script"):
         shutil.copytree(folder, scratch / "script/dense", dirs_exist_ok=True)
         folder = write(scratch / "script/code/inference.py", _PASS_THROUGH).parents[1]
-    # The script's target is set against the last release at its best, which is without batching.
-    variables = _BATCHING if setup == "batching" or (setup == "script" and not is_release) else {}
+    # The script's target is set against the last release without batching.
+    variables = (
+        _BATCHING if setup == "batching" or (setup == "batching script" and not is_release) else {}
+    )
     command = _last_release(scratch) if is_release else COMMAND
     engine = _wrapped_engine(scratch)
     return Server(folder, grpc=True, command=command, SAGEMAKER_TFS_BINARY=engine, **variables)

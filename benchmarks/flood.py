@@ -34,20 +34,14 @@ def main() -> None:
                 [successes(server, count, arguments.seconds, headers) for count in (FEW, MANY)]
                 for _ in range(arguments.rounds)
             ]
-            rates = (f"{median(rates):,.0f}" for rates in zip(*pairs, strict=True))
-            shares = [many / few for few, many in pairs]
-            spread = f"{median(shares):.2f} ({min(shares):.2f} to {max(shares):.2f})"
-            rows.append((name, *rates, spread))
+            few, many = (round(median(rates)) for rates in zip(*pairs, strict=True))
+            rows.append((name, few, many, f"{many / few:.2f}"))
     header = ("The clients", f"Successes/s at {FEW} connections", f"At {MANY:,}", "Ratio")
     method = (
         f"{report.conditions()} One worker answers one JSON row. Each figure is the median of "
         f"{arguments.rounds} runs of {arguments.seconds} s, in which the two counts take turns."
     )
-    blocks = report.table(header, rows), method
-    if "<!-- flood -->" in report.PAGE.read_text():
-        report.publish("flood", *blocks)
-    else:
-        print(*blocks, sep="\n\n")
+    report.publish("flood", method, report.table(header, rows))
 
 
 if __name__ == "__main__":

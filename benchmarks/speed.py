@@ -25,6 +25,9 @@ class Contender:
     microseconds: list[float] = field(default_factory=list)
 
     def run(self, seconds: int) -> None:
+        for _ in range(20):  # an engine goes on with what the turn before left it
+            if psutil.cpu_percent(0.05) < 30:
+                break
         processes = self.processes()
         before = _cpu_seconds(processes)
         run = self.load(seconds)
@@ -48,7 +51,10 @@ def _cpu_seconds(processes: list[psutil.Process]) -> float:
 
 def _front_end(server: Server) -> list[psutil.Process]:
     """The last release calls its workers' package `frontend`."""
-    return server.matching("frontend.main") + server.matching("worker.main") + server.scripts()
+    workers = server.matching("frontend.main") + server.matching("worker.main")
+    if not workers:
+        sys.exit("found no worker to measure")
+    return workers + server.scripts()
 
 
 def measure(works: list[Work], rounds: int, seconds: int) -> dict[Work, list[Contender]]:
@@ -68,9 +74,11 @@ def measure(works: list[Work], rounds: int, seconds: int) -> dict[Work, list[Con
                     found += map(Contender, contenders.rivals(work, servers[1], stack, scratch))
                 for contender in found:
                     contender.load(1)
+                # Requests that are cut off at the end cost CPU too, so slow ones get longer turns.
+                turn = seconds * (3 if len(work.body) > 10**6 else 1)
                 for _ in range(rounds):
                     for contender in found:
-                        contender.run(seconds)
+                        contender.run(turn)
                 results[work] = found
                 print(work.name, [(c.cpu, c.rate) for c in found], file=sys.stderr, flush=True)
     return {work: results[work] for work in works}
@@ -82,8 +90,10 @@ def tables(results: dict[Work, list[Contender]]) -> list[str]:
     for work, (old, new, *rivals) in results.items():
         if work.connections > 1:
             ratio = old.cpu / new.cpu
-            met = "yes" if ratio >= work.target else "**no**"
-            cpu.append((work.name, old.cpu, new.cpu, f"{ratio:.2f}", f"{work.target:g}", met))
+            verdict = ("", "")
+            if work.target:
+                verdict = f"{work.target:g}", "yes" if round(ratio, 2) >= work.target else "**no**"
+            cpu.append((work.name, old.cpu, new.cpu, f"{ratio:.2f}", *verdict))
         if rivals or work.connections == 1:
             others = [c.rate for c in (old, *rivals)]
             cells = [f"{rate:g} ({new.rate / rate:.2f})" for rate in others]
@@ -96,8 +106,8 @@ def tables(results: dict[Work, list[Contender]]) -> list[str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--seconds", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--seconds", type=int, default=1)
     parser.add_argument("--only", nargs="+", help="words of the works' names; nothing is written")
     arguments = parser.parse_args()
     if not shutil.which("wrk") or not contenders.nginx_program():
@@ -108,7 +118,10 @@ def main() -> None:
     if arguments.only:
         print(*found, sep="\n\n")
     else:
-        method = f"Medians of {arguments.rounds} rounds of {arguments.seconds} s."
+        method = (
+            f"Medians of {arguments.rounds} rounds of {arguments.seconds} s, "
+            "or of three times that for large bodies."
+        )
         report.publish("speed", f"{report.conditions()} {method}", *found)
 
 

@@ -19,6 +19,7 @@ from sagemaker_tfs.engine_client.client import EngineClient
 from sagemaker_tfs.errors import DeadlineExceeded, Expired, Overloaded, Unavailable
 from sagemaker_tfs.settings import Batching
 from sagemaker_tfs.transport.greenlets import Greenlets
+from sagemaker_tfs.transport.replies import as_serving_error
 
 _Outcome = Prediction | Exception | None  # None: run this call on its own
 
@@ -139,7 +140,7 @@ class Batcher:
             # Unless the engine is at fault, one member may be: each then finds out alone.
             is_shared = len(batch) == 1 or isinstance(error, Unavailable | DeadlineExceeded)
             # A copy, or its traceback and this frame would keep each other, and the inputs.
-            outcomes = [copy(error) if is_shared else None] * len(batch)
+            outcomes = [copy(as_serving_error(error)) if is_shared else None] * len(batch)
         context.holding.release()
         queue.running -= 1
         self._dispatch(queue)

@@ -23,7 +23,7 @@ from sagemaker_tfs.tensors.traits import Traits
 _GENERATION, _WRITE_ERROR = range(2)
 
 _T = TypeVar("_T")
-_MOST_MEMOS = 256
+_MOST_MEMOS = 1024
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Answer a body from a model: read it by its format, run it, and write the reply's format."""
 
 from collections.abc import Callable, Hashable, Mapping
-from functools import partial
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 from sagemaker_tfs.core import answers, documents, loose_json, v2
@@ -23,12 +23,16 @@ from sagemaker_tfs.tensors.columns import flattened
 from sagemaker_tfs.tensors.signatures import Signature
 from sagemaker_tfs.transport.replies import Reply
 
-_SHORTCUTS = {
-    "application/json": Shortcut.answer_json,
-    "application/json; charset=utf-8": Shortcut.answer_json,
-    "": Shortcut.answer_json,
-    "text/csv": Shortcut.answer_csv,
-}
+
+@lru_cache(maxsize=256)
+def _shortcut_for(content_type: str) -> Callable[..., bytes | None] | None:
+    row, parameters = formats.for_request(content_type)
+    if row is JSON:
+        return Shortcut.answer_json
+    is_plain = all(
+        (key, value.lower()) == ("charset", "utf-8") for key, value in parameters.items()
+    )
+    return Shortcut.answer_csv if row and row.media_type == "text/csv" and is_plain else None
 
 
 class Invocation(NamedTuple):
@@ -41,7 +45,7 @@ class Invocation(NamedTuple):
     script_hint: str  # why a script that might have taken this body is not in use
 
     def answer(self, data: bytes, content_type: str, reply_format: Format) -> Reply:
-        if reply_format is JSON and (answer := _SHORTCUTS.get(content_type)):
+        if reply_format is JSON and (answer := _shortcut_for(content_type)):
             found = self.resources.table().memo.get(key := (self.ref, self.attributes))
             (shortcut,) = found or self._find_shortcut(key)
             if shortcut and (content := answer(shortcut, data, self.context)):
