@@ -35,7 +35,7 @@ def _no_engine(entry: ModelEntry) -> Unavailable:
 
 class EngineClient:
     def __init__(
-        self, shared: SharedTable, in_flight: InFlight, threads: int, max_relayed: int = 0
+        self, shared: SharedTable, in_flight: InFlight, threads: int, max_relayed: int
     ) -> None:
         self._shared = shared
         self._in_flight = in_flight

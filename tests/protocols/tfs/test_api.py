@@ -81,7 +81,7 @@ def test_fields_that_we_do_not_know_survive_forwarding():
             "m", "", {1: VersionEntry(1, frozenset())}, {}, (address,), False, None, ""
         )
         table.publish(ModelTable("serving", None, {"m": entry}))
-        client = EngineClient(table, InFlight(Path(name), 1), 1)
+        client = EngineClient(table, InFlight(Path(name), 1), 1, 1)
         model = ModelVersion("m", 1, {"serving_default": signature(x=("float32", None))}, None)
         client.metadata = lambda *_: model
         ours = serving.PredictRequest.FromString(request.SerializeToString())
