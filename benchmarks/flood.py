@@ -9,7 +9,7 @@ from benchmarks import load, report
 from tests.support.servers import MODELS, Server
 
 FEW, MANY = 32, 2000
-BODY = b'{"instances": [2]}'
+BODY = b'{"instances": [[2]]}'
 CLIENTS = {"Keep their connections": (), "Reconnect for each request": ("Connection: close",)}
 
 

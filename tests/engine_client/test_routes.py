@@ -27,12 +27,12 @@ def server(tmp_path_factory):
 
 
 def test_a_request_that_has_waited_goes_by_grpc_which_carries_its_deadline(server):
-    assert was_relayed(server.invoke({"instances": [2]}))
+    assert was_relayed(server.invoke({"instances": [[2]]}))
     with ThreadPoolExecutor(1) as pool:
         pool.submit(server.predict, [8], "tfs-model-name=slow")
         eventually(lambda: server.metric("requests_in_flight") == 1)
-        reply = server.invoke({"instances": [2]})
-    assert not was_relayed(reply) and reply.json() == {"predictions": [4]}
+        reply = server.invoke({"instances": [[2]]})
+    assert not was_relayed(reply) and reply.json() == {"predictions": [[4]]}
 
 
 def test_bodies_that_bring_large_replies_go_by_grpc_after_the_first(server):
