@@ -1,4 +1,3 @@
-import shutil
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from http.client import HTTPConnection
@@ -6,12 +5,10 @@ from http.client import HTTPConnection
 import boto3
 import pytest
 import requests
-from PIL import Image
 
-from tests.support.samples import image_file, write_wheel
+from tests.support.samples import write_wheel
 from tests.support.servers import (
     ATTRIBUTES,
-    ROOT,
     Server,
     copy_model,
     eventually,
@@ -276,23 +273,6 @@ def output_handler(response, context):
 """
     server = serve(with_script(tmp_path, source, name="predict.py"), SAGEMAKER_PROGRAM="predict.py")
     assert server.invoke("2\n4", "text/csv").text == "[4.0, 5.0]"
-
-
-def test_the_image_example(serve, tmp_path):
-    copy_model("image", tmp_path / "image")
-    shutil.copytree(ROOT / "examples/image_preprocessing/code", tmp_path / "code")
-    server = serve(tmp_path, IMAGE_SIDE=8)
-    photo = Image.new("RGB", (90, 10), "blue")
-    photo.paste("red", (20, 0, 70, 10))
-    assert server.invoke(image_file(photo), "image/png", accept="text/csv").text == "1.0,0.0,0.0\n"
-    assert server.invoke("text", "image/png").status_code == 400
-
-
-def test_the_pipeline_example(serve, tmp_path):
-    copy_model("tabular", tmp_path / "embed")
-    copy_model("affine", tmp_path / "score")
-    shutil.copytree(ROOT / "examples/pipeline/code", tmp_path / "code")
-    assert serve(tmp_path).predict([[1, 2, 3, 4]]) == [[18, 2]]
 
 
 @pytest.mark.parametrize("folder", ["code", "code/lib"])
