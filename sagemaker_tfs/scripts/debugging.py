@@ -19,7 +19,7 @@ def show_logging(level: int) -> None:
     handler = logging.StreamHandler(sys.stderr)
     handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
     logging.lastResort = handler
-    logging.getLogger().setLevel(level)
+    logging.getLogger().setLevel(min(level, logging.WARNING))  # Python's default shows warnings
 
 
 def allow_breakpoints(terminal: int | None, pulse: Pulse, lock: Path) -> None:

@@ -93,6 +93,15 @@ def test_a_scripts_own_logging_setup_holds(setup, expected):
     assert done.stderr.decode() == expected
 
 
+def test_a_quiet_server_still_shows_a_scripts_warnings():
+    program = (
+        "import logging; from sagemaker_tfs.scripts import debugging; debugging.show_logging(40)\n"
+        "log = logging.getLogger('script'); log.info('a'); log.warning('b')"
+    )
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, timeout=60)
+    assert re.fullmatch(r".* WARNING script: b\n", done.stderr.decode())
+
+
 def test_with_no_terminal_a_breakpoint_is_passed_over(server):
     assert [server.invoke("stops").text for _ in range(2)] == ["went on"] * 2
     assert server.invoke("fails").status_code == 500  # its traceback follows what they logged
