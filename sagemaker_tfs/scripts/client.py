@@ -172,6 +172,7 @@ class _Process:
 
     def on_closed(self) -> None:
         self._forget(self._path)
+        self._pulse = None  # it holds a descriptor, and this object is in a cycle with its link
         lost = "lost", 503, "the inference script's process died while it had this request"
         exchanges, self.exchanges = self.exchanges, {}
         for exchange in exchanges.values():

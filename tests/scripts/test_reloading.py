@@ -1,15 +1,28 @@
 """--watch and the code/ folder."""
 
 import os
+import re
+import subprocess
+import tempfile
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
+from sagemaker_tfs import settings
 from sagemaker_tfs.scripts import requirements
+from sagemaker_tfs.settings import Variables
+from sagemaker_tfs.supervisor.lifecycle.hosts import Tenant
+from sagemaker_tfs.supervisor.lifecycle.script_watcher import ScriptWatcher
+from sagemaker_tfs.supervisor.processes.children import Child, in_background
 from sagemaker_tfs.supervisor.processes.code_files import CodeFiles
+from sagemaker_tfs.supervisor.processes.script_group import ScriptGroup
+from sagemaker_tfs.supervisor.workspace import Workspace
 from tests.support.samples import write_wheel
 from tests.support.servers import copy_model, eventually, write
 
@@ -35,6 +48,15 @@ def stream(path):
         yield helper.NAME
         time.sleep(0.1)
     yield "end"
+"""
+HANGS = "import time\nprint('hang' + 'ing')\ntime.sleep(300)"
+REWRITES_ITS_DATA = """
+import os, pathlib, subprocess
+
+TOKEN = pathlib.Path(__file__).with_name("token.txt")
+subprocess.run(["tee", TOKEN], input=os.urandom(8).hex().encode(), check=True)
+TOKEN.read_text()
+NAME = "c"
 """
 
 
@@ -126,6 +148,31 @@ def test_a_script_comes_changes_its_requirements_and_goes(serve, code, tmp_path)
     assert answers == {plain, "1a", "1b", "2b"}
 
 
+def test_an_import_that_hangs_or_rewrites_its_data_holds_up_no_edit(serve, code, tmp_path):
+    source = "import helper\ndef handler(data, context): return helper.NAME, 'text/plain'"
+    write(code / "inference.py", source)
+    helper = write(code / "helper.py", "NAME = 'a'")
+    server = serve(tmp_path, "--watch", SAGEMAKER_TFS_TIMEOUT_SECONDS=3600)
+    with steady_clients(server) as answers:
+        write(helper, HANGS)
+        eventually(lambda: "hanging" in server.log)
+        write(helper, "NAME = 'b'")
+        eventually(lambda: "b" in answers, 30)
+        write(helper, REWRITES_ITS_DATA)
+        eventually(lambda: "c" in answers)
+        write(helper, REWRITES_ITS_DATA.replace('"c"', '"d"'))  # now that its data is watched
+        eventually(lambda: "d" in answers, 30)
+        assert "ignoring token.txt" in server.log
+        eventually(lambda: len(server.scripts()) == 1)
+    assert answers == {"a", "b", "c", "d"}
+    eventually(lambda: len(pulses_held(server)) == 1, 10)  # none of a process that has ended
+
+
+def pulses_held(server):
+    maps = "".join(Path(f"/proc/{worker.pid}/maps").read_text() for worker in server.workers())
+    return set(re.findall(r"\S+\.pulse", maps))
+
+
 def test_a_loaded_models_own_script_on_a_multi_model_endpoint(serve, tmp_path):
     source = "def handler(data, context): return '{}', 'text/plain'"
     copy_model("affine", tmp_path / "m/affine")
@@ -135,6 +182,13 @@ def test_a_loaded_models_own_script_on_a_multi_model_endpoint(serve, tmp_path):
     write(script, source.format("b"))
     eventually(lambda: server.invoke("", path="/models/m/invoke").text == "b")
     assert server.unload("m").ok and not server.scripts()
+
+    assert server.load("m", tmp_path / "m").ok
+    write(script, HANGS)
+    eventually(lambda: "hanging" in server.log)
+    assert server.unload("m").ok
+    eventually(lambda: not server.scripts(), 30)
+    assert "the old script keeps serving" not in server.log
 
 
 def test_which_changes_count(tmp_path):
@@ -151,6 +205,54 @@ def test_which_changes_count(tmp_path):
     write(code / "lib/new.py", "")
     os.utime(code / "inference.py", (1, 1))
     assert files.changes().keys() == {"package/helper.py", "lib/new.py", "inference.py"}
+
+
+def test_a_folder_that_cannot_be_read_counts_as_empty(tmp_path):
+    files = CodeFiles(tmp_path / ("x" * 300), None, tmp_path / "journal")  # even root cannot
+    assert files.find_script() is None and not files.changes()
+
+
+@pytest.fixture
+def workspace():
+    """Enough to run scripts, with no server around them."""
+    with tempfile.TemporaryDirectory() as folder:
+        spawned = []
+
+        def spawn(command, environment, pass_fds):
+            process = subprocess.Popen(command, env=environment, pass_fds=pass_fds)
+            spawned.append(child := Child(process, echo=False))
+            in_background(lambda: (process.wait(), child.exited.set()))
+            return child
+
+        watching = replace(settings.load(Variables({})), watch=True)
+        yield Workspace(watching, Path(folder), Mock(spawn=spawn), None, None, pytest.fail)
+        for child in spawned:
+            child.stop()
+
+
+def test_a_reload_decides_whether_a_model_may_move(workspace, tmp_path):
+    script = write(tmp_path / "inference.py", "def input_handler(data, context): pass")
+    group = ScriptGroup(workspace, script)
+    tenant = Tenant(None, 0, pytest.fail, script=group)
+    assert tenant.caller is None
+    write(script, "def handler(data, context): pass")  # which may keep its engine's ports
+    assert group.replace(script, is_superseded=lambda: False, is_still_wanted=lambda: True)
+    assert tenant.caller is group
+    group.stop()
+
+
+def test_an_edit_is_loaded_though_a_later_one_is_undone(workspace, tmp_path):
+    script = write(tmp_path / "inference.py", "import helper\ndef handler(data, context): pass")
+    helper = write(tmp_path / "helper.py", "")
+    group = ScriptGroup(workspace, script)
+    before = group.address()
+    edit = "import os; os.system(f'echo >> {__file__}')"  # as if it were saved during the import
+    write(helper, edit)
+    watcher = ScriptWatcher(None, may_remove=True)
+    watcher._reload(group, group.files, script, group.files.changes())
+    write(helper, edit)
+    assert group.address() == before and "helper.py" in group.files.changes()
+    group.stop()
 
 
 def test_requirements_differ_by_what_they_install(tmp_path):

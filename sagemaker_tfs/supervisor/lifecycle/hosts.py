@@ -28,11 +28,16 @@ class Tenant:
     model: StagedModel
     size: int  # on all the engines of a group
     evict: Callable[[str], None]  # takes the cause, and returns at once
-    # Its own script, if that calls the engine. On AWS the ports never change, so it may keep them.
-    caller: ScriptGroup | None = None
+    script: ScriptGroup | None = None  # its own
     state: Literal["loading", "loaded", "moving", "leaving"] = "loading"
     host: "Host | None" = None
     served: Served | None = None
+
+    @property
+    def caller(self) -> ScriptGroup | None:
+        """Its script, while that calls the engine. It may keep the ports, as it can on AWS."""
+        script = self.script
+        return script if script and script.has_handler else None
 
 
 class Host:
@@ -125,7 +130,7 @@ class Hosts:
             tenant = self._tenants.pop(name)
             self.lock.wait_for(lambda: tenant.state != "moving")  # an engine is reading its files
             tenant.state, host = "leaving", tenant.host
-            tenant.served = tenant.caller = None  # a stopped host may long outlive them
+            tenant.served = tenant.script = None  # a stopped host may long outlive them
             if host is None or host.is_closed:  # whoever closed it stops it
                 return
             is_last = self._remove_if_last(host, name)

@@ -118,7 +118,7 @@ class MultiModel:
         if path:
             script = self._with_room(lambda: self._start_script(name, path, evict))
             undo.callback(script.stop)
-            tenant.caller = script if "handler" in script.keepers[0].functions else None
+            tenant.script = script
         has_grown = self._with_room(lambda: self._isolation.load(tenant))
         undo.callback(self._hosts.leave, name)
         if has_grown:  # the estimate may have been low

@@ -2,6 +2,7 @@
 
 import logging
 import time
+from pathlib import Path
 
 from sagemaker_tfs.errors import SetupError, listed
 from sagemaker_tfs.supervisor.lifecycle.catalog import Catalog
@@ -29,21 +30,32 @@ class ScriptWatcher:
                     seen, scans = before.get(group, ({}, 0))
                     scans = scans + 1 if changes == seen else 0
                     self._pending[group] = changes, scans
-                    if scans >= (1 if group.files.find_script() else _SCANS_BEFORE_REMOVAL):
-                        self._reload(group, group.files, changes)
+                    script = group.files.find_script()
+                    if scans >= (1 if script else _SCANS_BEFORE_REMOVAL):
+                        self._reload(group, group.files, script, changes)
 
-    def _reload(self, group: ScriptGroup, files: CodeFiles, changes: State) -> None:
-        script, was = files.find_script(), group.path
+    def _reload(
+        self, group: ScriptGroup, files: CodeFiles, script: Path | None, changes: State
+    ) -> None:
+        was = group.path
         files.mark_tried()
         if script is None and was is None:
             return
         log.info("changed in the script's folder: %s", listed(changes))
         group.is_behind = True
+        # An import that hangs is mended in one of these. Other files may be its own work.
+        edited = {name for name in changes if name.endswith(".py")}
+        edited |= {script.name} if script else set()
         try:
             if script is None and not self._may_remove:
                 raise SetupError(f"{was} is gone, and the model must be unloaded to do without it")
             # If the files changed during the import, a save had only paused.
-            if not group.replace(script, is_still_wanted=lambda: not files.changes()):
+            if not group.replace(
+                script,
+                is_superseded=lambda: not edited.isdisjoint(files.changes()),
+                is_still_wanted=files.held_during_load,
+            ):
+                files.mark_untried(changes)
                 return
         except (SetupError, OSError) as error:
             kept = "the old script keeps serving" if was else "still serving with no script"

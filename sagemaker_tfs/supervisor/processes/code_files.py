@@ -1,9 +1,10 @@
 """Under --watch, tell whether a script's folder has changed in a way that concerns the script."""
 
 import hashlib
+import logging
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,8 +12,10 @@ from sagemaker_tfs.models import script_files
 from sagemaker_tfs.scripts import requirements
 from sagemaker_tfs.scripts.file_usage import Journal
 
+log = logging.getLogger(__name__)
 State = dict[str, object]  # by path within the folder; None for a file that is not there
 _MOST_HASHED_BYTES = 16 * 1024 * 1024
+_UNTRIED = object()
 
 
 class CodeFiles:
@@ -22,14 +25,37 @@ class CodeFiles:
         self._digests: dict[str, tuple[object, bytes]] = {}
         self._data: set[str] = set()
         self._tried: State = {}
+        self._rewritten: set[str] = set()  # at every load, by something that the journal misses
+        self._changed_during_load: set[str] = set()
         self.mark_tried()
 
     def find_script(self) -> Path | None:
-        return script_files.find(self._code, self._program)
+        with suppress(OSError):  # a folder that cannot be read must not end the server
+            return script_files.find(self._code, self._program)
+        return None
 
     def mark_tried(self) -> None:
         """Call this before a load, so that an edit during the load is not missed."""
         self._tried = self._scan()
+
+    def mark_untried(self, names: Iterable[str]) -> None:
+        """Their load was thrown away, so they count as changed even if a later edit is undone."""
+        self._tried |= dict.fromkeys(names, _UNTRIED)
+
+    def held_during_load(self) -> bool:
+        """Call this after a load.
+
+        A file that changes during two loads in a row is written by the load itself, through another
+        program or a C library. Reloading for it would never end. People do save sources that often.
+        """
+        changed = set(self.changes())
+        if again := changed & self._changed_during_load:
+            again -= {name for name in self._sources() if not name.endswith(".so")}
+            for name in sorted(name for name in again if not name.endswith(".py")):
+                log.warning("ignoring %s from now on: it changes whenever the script loads", name)
+                self._rewritten.add(name)
+        self._changed_during_load = changed
+        return not changed - self._rewritten
 
     def changes(self) -> State:
         """Return what differs from when a load was last tried."""
@@ -38,7 +64,7 @@ class CodeFiles:
         return {name: now.get(name) for name in names if now.get(name) != tried.get(name)}
 
     def _own_files(self) -> set[str]:
-        return self.journal.written - {script_files.SCRIPT_NAME, self._program}
+        return (self.journal.written | self._rewritten) - {script_files.SCRIPT_NAME, self._program}
 
     def _scan(self) -> State:
         self.journal.catch_up()
@@ -59,8 +85,9 @@ class CodeFiles:
             for name in files:
                 if name[0] != "." and name.endswith((".py", ".so")):
                     yield within.removeprefix("./") + name
-        if listing := requirements.find(self._code / script_files.SCRIPT_NAME):
-            yield from (os.path.relpath(path, self._code) for path in requirements.files(listing))
+        with suppress(OSError):
+            if listing := requirements.find(self._code / script_files.SCRIPT_NAME):
+                yield from (os.path.relpath(p, self._code) for p in requirements.files(listing))
 
     def _stamp(self, name: str) -> object:
         """Go by content, since a program that the script runs may rewrite a file at each load."""

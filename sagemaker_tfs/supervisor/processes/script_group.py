@@ -15,7 +15,7 @@ from sagemaker_tfs.scripts import requirements
 from sagemaker_tfs.state.table import ScriptAddress
 from sagemaker_tfs.supervisor.processes.children import in_background
 from sagemaker_tfs.supervisor.processes.code_files import CodeFiles
-from sagemaker_tfs.supervisor.processes.script_keeper import ScriptKeeper
+from sagemaker_tfs.supervisor.processes.script_keeper import ScriptKeeper, Superseded
 from sagemaker_tfs.supervisor.workspace import Workspace
 
 log = logging.getLogger(__name__)
@@ -63,9 +63,29 @@ class ScriptGroup:
             has_handler=any("handler" in keeper.functions for keeper in up),
         )
 
-    def replace(self, script: Path | None, is_still_wanted: Callable[[], bool]) -> bool:
-        """Start new processes beside the old, which then finish their requests and end."""
-        new = self._start(script)
+    @property
+    def has_handler(self) -> bool:
+        return any("handler" in keeper.functions for keeper in self.keepers)
+
+    def replace(
+        self,
+        script: Path | None,
+        is_superseded: Callable[[], bool],
+        is_still_wanted: Callable[[], bool],
+    ) -> bool:
+        """Start new processes beside the old, which then finish their requests and end.
+
+        The first question is asked during the import, which may never end, and the second after it.
+        """
+        try:
+            new = self._start(script, lambda: self._is_stopped or is_superseded())
+        except (SetupError, OSError) as error:
+            if self._is_stopped or isinstance(error, Superseded):
+                return False
+            raise
+        finally:
+            if self._is_stopped:  # an install may have made the folder again
+                shutil.rmtree(self._folder, ignore_errors=True)
         with self._lock:
             if is_replaced := not self._is_stopped and is_still_wanted():
                 for keeper in new:
@@ -91,7 +111,9 @@ class ScriptGroup:
             keeper.finish(deadline)
         shutil.rmtree(self._folder, ignore_errors=True)
 
-    def _start(self, script: Path | None) -> list[ScriptKeeper]:
+    def _start(
+        self, script: Path | None, is_superseded: Callable[[], bool] | None = None
+    ) -> list[ScriptKeeper]:
         if script is None:
             return []
         python, journal = self._interpreter(script), self.files.journal.path if self.files else None
@@ -99,7 +121,7 @@ class ScriptGroup:
         try:
             for _ in range(self._workspace.settings.script.processes):
                 started.append(ScriptKeeper(self._workspace, script, python, journal, self._lost))
-                started[-1].start()
+                started[-1].start_unless(is_superseded)
         except (SetupError, OSError):
             for keeper in started:
                 keeper.finish(deadline=0)

@@ -17,6 +17,11 @@ from sagemaker_tfs.supervisor.workspace import Workspace
 from sagemaker_tfs.transport.messages import Message, Peer
 
 _IMPORT_SECONDS = 480.0  # as long as SageMaker waits for a container
+_ASK_SECONDS = 0.5
+
+
+class Superseded(SetupError):
+    """An import was given up, because nobody wants its result any more."""
 
 
 class ScriptKeeper(Keeper):
@@ -42,9 +47,16 @@ class ScriptKeeper(Keeper):
         )
         self.socket = ""
         self.functions: list[str] = []
+        self._is_superseded: Callable[[], bool] | None = None
+
+    def start_unless(self, is_superseded: Callable[[], bool] | None) -> None:
+        """Raise Superseded if that becomes true during the import. `finish` must then follow."""
+        self._is_superseded = is_superseded
+        self.start()
 
     def launch(self) -> None:
         settings, options = self.workspace.settings, self._options
+        is_superseded, self._is_superseded = self._is_superseded, None  # a restart never is
         self.remove_socket()
         self.socket = str(self.workspace.folder / f"s{next(self.workspace.serials)}")
         self._pulse = pulse.Pulse(self.socket, create=True)
@@ -56,13 +68,17 @@ class ScriptKeeper(Keeper):
             pass_fds=() if options.terminal is None else (options.terminal,),
         )
         allowed = max(settings.load_timeout, 0 if settings.multi_model else _IMPORT_SECONDS)
-        since = time.monotonic()
+        since = asked = time.monotonic()
         while not self.child.exited.wait(0.02):
             with suppress(OSError):
                 self.functions = self._probe(5)[0]
                 return
             if self._pulse.is_paused:
                 since = time.monotonic()
+            elif is_superseded and time.monotonic() > asked + _ASK_SECONDS:
+                if is_superseded():
+                    raise Superseded(f"gave up importing {self._script}")
+                asked = time.monotonic()
             if time.monotonic() > since + allowed + 5:
                 self.child.stop()
                 raise SetupError(
