@@ -46,6 +46,7 @@ class ScriptKeeper(Keeper):
             journal=str(journal) if journal else None,
         )
         self.socket = ""
+        self._pulse: pulse.Pulse | None = None
         self.functions: list[str] = []
         self._is_superseded: Callable[[], bool] | None = None
 
@@ -59,8 +60,8 @@ class ScriptKeeper(Keeper):
         is_superseded, self._is_superseded = self._is_superseded, None  # a restart never is
         self.remove_socket()
         self.socket = str(self.workspace.folder / f"s{next(self.workspace.serials)}")
-        self._pulse = pulse.Pulse(self.socket, create=True)
-        self._pulse.offer_terminal(terminal.is_ours())
+        self._pulse = own = pulse.Pulse(self.socket, create=True)
+        own.offer_terminal(terminal.is_ours())
         command = [str(self.python), "-P", "-u", "-m", "sagemaker_tfs.scripts.host"]
         self.child = self.workspace.children.spawn(
             [*command, str(self._script), self.socket, json.dumps(options._asdict())],
@@ -73,7 +74,7 @@ class ScriptKeeper(Keeper):
             with suppress(OSError):
                 self.functions = self._probe(5)[0]
                 return
-            if self._pulse.is_paused:
+            if own.is_paused:
                 since = time.monotonic()
             elif is_superseded and time.monotonic() > asked + _ASK_SECONDS:
                 if is_superseded():
@@ -89,8 +90,10 @@ class ScriptKeeper(Keeper):
 
     def check(self) -> str | None:
         settings = self.workspace.settings
-        self._pulse.offer_terminal(terminal.is_ours())
-        limit = self._pulse.blocked_for(settings.timeout, settings.script.grace)
+        if (own := self._pulse) is None:
+            return None
+        own.offer_terminal(terminal.is_ours())
+        limit = own.blocked_for(settings.timeout, settings.script.grace)
         return f"froze: a handler blocked it for {limit:g} s" if limit else None
 
     def finish(self, deadline: float) -> None:
@@ -106,6 +109,7 @@ class ScriptKeeper(Keeper):
         self.remove_socket()
 
     def remove_socket(self) -> None:
+        self._pulse = None  # its mapping holds a descriptor, and a keeper may be in a cycle
         for path in (self.socket, pulse.file_beside(self.socket)) if self.socket else ():
             with suppress(OSError):
                 os.unlink(path)
