@@ -10,6 +10,8 @@ from typing import NamedTuple
 
 import psutil
 
+_M_ARENA_MAX = -8
+
 
 class Memory(NamedTuple):
     used: int
@@ -44,8 +46,17 @@ def memory(root: Path = Path("/")) -> Memory:
     return min(found, key=lambda memory: memory.limit - memory.used)
 
 
+def share_one_heap() -> None:
+    """glibc gives threads heaps of their own, whose ends `give_back_freed_memory` cannot reach.
+
+    Python's threads take turns anyway, so they lose nothing by sharing.
+    """
+    with suppress(AttributeError):  # other C libraries have no such function
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
+
+
 def give_back_freed_memory() -> None:
-    """glibc keeps freed blocks of up to 32 MB, and only the thread that made one can reuse it."""
+    """glibc keeps freed blocks of up to 32 MB."""
     with suppress(AttributeError):  # other C libraries have no such function
         ctypes.CDLL(None).malloc_trim(0)
 

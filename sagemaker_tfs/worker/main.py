@@ -8,7 +8,7 @@ from typing import Any
 
 from gunicorn.app.base import BaseApplication
 
-from sagemaker_tfs import logs
+from sagemaker_tfs import logs, resources
 from sagemaker_tfs.settings import Settings
 from sagemaker_tfs.worker.draining import DRAIN_SECONDS, DrainingWorker
 from sagemaker_tfs.worker.metrics import worker_restarts
@@ -52,6 +52,7 @@ class FrontEnd(BaseApplication):  # type: ignore[misc]
 
 
 if __name__ == "__main__":
+    resources.share_one_heap()
     folder = Path(sys.argv[1])
     settings = pickle.loads((folder / "settings").read_bytes())
     logs.configure(settings.log_level, never_block=True)
