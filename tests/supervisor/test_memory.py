@@ -11,6 +11,7 @@ import pytest
 
 from sagemaker_tfs import errors
 from sagemaker_tfs.models import faults
+from sagemaker_tfs.supervisor.lifecycle.memory import used_by
 from tests.support.samples import KEEPS_ITS_ADDRESS, export, export_counter, export_offset
 from tests.support.servers import Server, copy_model, eventually, is_running, write
 
@@ -96,14 +97,13 @@ def handler(data, context):
 """
 
 
-@pytest.mark.skipif(not psutil.LINUX, reason="reads PSS")
+@pytest.mark.skipif(not psutil.LINUX, reason="reads shared memory")
 def test_a_load_takes_an_unloaded_models_place_even_past_the_usable_share(serve, root):
     server = serve(root, SAGEMAKER_TFS_MEMORY_LIMIT_MB=2000, **MODE)
     write(copy_model("affine", root / "ballast") / "code/inference.py", BALLAST)
     assert server.load("ballast", root / "ballast").ok
     assert server.load("a", root / "large").ok and server.unload("a").ok
-    family = (psutil.Process(server.process.pid), *server.family())
-    used = sum(process.memory_full_info().pss for process in family)
+    used = used_by(psutil.Process(server.process.pid))
     assert server.invoke(str(1850 * MEGABYTE - used), path="/models/ballast/invoke").ok
     assert server.load("b", root / "large").status_code == 200
     assert server.load("c", root / "large").status_code == 507

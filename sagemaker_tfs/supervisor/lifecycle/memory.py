@@ -61,7 +61,7 @@ class MemoryGuard:
     def _check(self, name: str, needed: int, share: float) -> None:
         readings = [resources.memory()]
         if self._own_limit:
-            readings.append(resources.Memory(_used_by_this_server(), self._own_limit))
+            readings.append(resources.Memory(used_by(psutil.Process()), self._own_limit))
         for used, limit in readings:
             if used + needed > limit * share:
                 raise NoRoom(
@@ -71,10 +71,13 @@ class MemoryGuard:
                 )
 
 
-def _used_by_this_server() -> int:
-    total = 0
-    for process in (psutil.Process(), *psutil.Process().children(recursive=True)):
+def used_by(supervisor: psutil.Process) -> int:
+    """Count the libraries once. Their PSS would move as unrelated programs start and stop."""
+    allocated = libraries = 0
+    for process in (supervisor, *supervisor.children(recursive=True)):
         with suppress(psutil.Error):
-            info = process.memory_full_info()
-            total += getattr(info, "pss", info.rss)
-    return total
+            info = process.memory_info()
+            shared = getattr(info, "shared", 0)
+            allocated += info.rss - shared
+            libraries = max(libraries, shared)
+    return allocated + libraries
