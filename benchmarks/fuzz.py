@@ -83,7 +83,7 @@ def parse_table(body: Body, signature: Signature) -> Inputs:
 
 
 def parse_json(data: bytes, signature: Signature) -> None:
-    value, several = json_document.parse_records(data, LIMITS.json_depth)
+    value, _, several = json_document.read_records(data, LIMITS.json_depth)
     if v2_body.is_request(value):
         v2_tensors.decode(v2_body.from_document(value, memoryview(b"")), signature, LIMITS)
     elif not tfs_json.is_document(value):

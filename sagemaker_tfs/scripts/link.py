@@ -13,9 +13,9 @@ from typing import Any, Protocol
 
 import gevent
 
+from sagemaker_tfs.transport.loop_socket import READABLE, WRITABLE
 from sagemaker_tfs.transport.messages import HEAD, SMALL, Message, framed
 
-_READABLE, _WRITABLE = 1, 2
 _PATIENCE_SECONDS = 1.0  # with a worker that reads nothing
 
 
@@ -61,8 +61,8 @@ class Link:
         self._socket.setblocking(False)
         self._receiver = receiver
         self._loop = gevent.get_hub().loop
-        self._readable = self._loop.io(self._socket.fileno(), _READABLE)
-        self._writable = self._loop.io(self._socket.fileno(), _WRITABLE)
+        self._readable = self._loop.io(self._socket.fileno(), READABLE)
+        self._writable = self._loop.io(self._socket.fileno(), WRITABLE)
         self._gathered: list[bytes] = []  # these follow `_unsent`, in one write if small
         self._unsent: deque[bytes | memoryview] = deque()
         self._rest = b""  # the start of a small message

@@ -19,11 +19,11 @@ from sagemaker_tfs.scripts.exchange import Abandoned, Exchange, Send
 from sagemaker_tfs.scripts.handlers import Handlers
 from sagemaker_tfs.scripts.link import Link, Mailbox
 from sagemaker_tfs.scripts.pulse import Pulse
+from sagemaker_tfs.transport.loop_socket import READABLE
 from sagemaker_tfs.transport.messages import Message, Peer
 
 _TICK_SECONDS = 0.25
 _NO_LOCK = contextlib.nullcontext()
-_READABLE = 1
 _thread_id, _new_thread_lock = monkey.get_original("_thread", ["get_ident", "allocate_lock"])
 _LOOP_THREAD = _thread_id()
 
@@ -149,7 +149,7 @@ class GreenletServer(Server):
 
     def accept_for_ever(self, listener: socket.socket) -> None:
         listener.setblocking(False)
-        self._acceptable = self._loop.io(listener.fileno(), _READABLE)
+        self._acceptable = self._loop.io(listener.fileno(), READABLE)
         self._acceptable.start(self._accept, listener)
         raise self._failures.get()
 

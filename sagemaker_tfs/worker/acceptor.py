@@ -16,9 +16,9 @@ import gevent
 from sagemaker_tfs.settings import Settings
 from sagemaker_tfs.transport import stalls
 from sagemaker_tfs.transport.http_server import Server
+from sagemaker_tfs.transport.loop_socket import READABLE
 
 log = logging.getLogger(__name__)
-_READABLE = 1
 _RESERVED = 40  # for the table file, metrics, gRPC's channels and calls to the supervisor
 _EACH_RUNNING = 2  # a running request may hold a connection to a script and one to an engine
 _SPARE_CONNECTIONS = 8
@@ -42,7 +42,7 @@ class Acceptor:
         fcntl.flock(self._listening, fcntl.LOCK_SH)
         listener.setblocking(False)
         loop = gevent.get_hub().loop
-        self._readable = loop.io(listener.fileno(), _READABLE)
+        self._readable = loop.io(listener.fileno(), READABLE)
         self._retry = loop.timer(_RETRY_SECONDS, _RETRY_SECONDS)
         self._is_stopped = False
         self._looked_for_room = 0.0

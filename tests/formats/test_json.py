@@ -106,7 +106,7 @@ def test_refusals(reading, text, dtype):
     ],
 )
 def test_json_lines(reading, body, expected):
-    rows, several = json_document.parse_records(body, 64)
+    rows, _, several = json_document.read_records(body, 64)
     assert several
     assert (
         tfs_json.decode({"instances": rows}, signature(x=("int32", None)), RULES)["x"].tolist()
@@ -136,7 +136,7 @@ def test_a_repeated_key_means_its_first_value(reading, body, expected):
 
 def test_a_repeated_key_in_json_lines(reading):
     for separator in (b"\n", b" "):
-        rows, _ = json_document.parse_records(separator.join([b'{"x": 1, "x": 2}'] * 2), 64)
+        rows, *_ = json_document.read_records(separator.join([b'{"x": 1, "x": 2}'] * 2), 64)
         assert json_document.all_items(rows) == [{"x": 1}] * 2
 
 
@@ -200,7 +200,7 @@ def test_wide_rows_need_no_skeleton(indent):
 
 def test_a_value_split_over_lines_is_not_two_numbers(reading):
     with pytest.raises(InvalidInput):
-        json_document.parse_records(b"[1, 2]\n[3\n4]", 64)
+        json_document.read_records(b"[1, 2]\n[3\n4]", 64)
 
 
 def test_errors_say_where():

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import chain, pairwise
 from typing import Any
 
-from sagemaker_tfs.budget import UNMETERED, Meter, Scratch
+from sagemaker_tfs.budget import TOO_SMALL_TO_COUNT, UNMETERED, Meter, Scratch
 from sagemaker_tfs.errors import InvalidInput
 from sagemaker_tfs.formats.json import memory
 from sagemaker_tfs.formats.json import syntax as json_syntax
@@ -17,7 +17,6 @@ from sagemaker_tfs.formats.json.syntax import syntax_error
 from sagemaker_tfs.tensors.dtypes import MAX_RANK
 
 LONG_BYTES = 32 * 1024
-_UNCHARGED_BYTES = 4096  # the limit on requests bounds what such bodies take
 _MEMBERS_READ_SINGLY, _OBJECTS_READ_SINGLY = 256, 8  # each member takes tens of microseconds
 _TOKEN = re.compile(rb"[^ \t\r\n]|\Z")
 _LITERAL_END = re.compile(rb"[,\]} \t\r\n]|\Z")
@@ -84,7 +83,7 @@ def read(body: bytes, max_depth: int, meter: Meter = UNMETERED) -> tuple[Any, bo
         marks = body.translate(None, _NOT_MARKS)
         if len(marks) > max_depth:
             json_syntax.check_depth(body, max_depth)
-        if len(body) > _UNCHARGED_BYTES:
+        if len(body) > TOO_SMALL_TO_COUNT:
             meter.charge(memory.to_parse(body), PARSING)
         value, repeats = json_syntax.load(body.removeprefix(codecs.BOM_UTF8), 0, marks.count(b":"))
         return value, not repeats and _HIGH_RANK not in marks
@@ -113,12 +112,6 @@ def read_records(body: bytes, max_depth: int, meter: Meter = UNMETERED) -> tuple
         if len(body) > 512 * LONG_BYTES:  # the reading below keeps every value in memory
             raise
     return list(_values(body.removeprefix(codecs.BOM_UTF8), max_depth, meter)), False, True
-
-
-def parse_records(body: bytes, max_depth: int) -> tuple[Any, bool]:
-    """Return one value and False, or a list of several (JSON Lines) and True."""
-    value, _, several = read_records(body, max_depth)
-    return value, several
 
 
 def batches(value: Any) -> Iterator[list[Any]]:
@@ -166,7 +159,7 @@ def kind_of(value: Any) -> str:
 
 def _values(body: bytes, max_depth: int, meter: Meter) -> Iterator[Any]:
     json_syntax.check_depth(body, max_depth, meter)
-    if len(body) > _UNCHARGED_BYTES:  # here white space too may part two values
+    if len(body) > TOO_SMALL_TO_COUNT:  # here white space too may part two values
         separators = sum(map(body.count, (b"\n", b"\r", b"\t", b" "))) - body.count(b", ")
         meter.charge(memory.to_parse(body) + separators * memory.VALUE_BYTES, PARSING)
     for value in json_syntax.values(body):
