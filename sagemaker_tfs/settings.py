@@ -95,6 +95,7 @@ class Settings:
     watch: bool
     warm_up: bool
     jsonlines_per_record: bool
+    kserve_v1: bool  # wins where it conflicts with TF Serving's replies
     relay_bytes: int
     cpus: int
     workers: int
@@ -200,6 +201,7 @@ def load(env: Variables) -> Settings:
         watch=env.switch("SAGEMAKER_TFS_WATCH"),
         warm_up=env.switch("SAGEMAKER_TFS_WARMUP", True),
         jsonlines_per_record=env.switch("SAGEMAKER_TFS_JSONLINES_PER_RECORD"),
+        kserve_v1=env.switch("SAGEMAKER_TFS_KSERVE_V1"),
         relay_bytes=env.integer("SAGEMAKER_TFS_RELAY_MAX_BYTES", 32 * 1024, 0, MEGABYTE),
         cpus=cpus,
         # Half of the CPUs are left to the engines.

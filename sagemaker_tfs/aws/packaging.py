@@ -20,6 +20,7 @@ def check(layout: Layout) -> None:
     for model in layout.models:
         for folder in model.versions.values():
             options_file.read(model.path, None, saved_model.read(folder).signatures)
+        options_file.read_traffic(model.path, None, model.versions, model.labels)
 
 
 def package(layout: Layout, output: Path, code: Path | None = None) -> None:

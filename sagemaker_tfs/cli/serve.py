@@ -34,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--engine", "what runs the models; default auto", metavar="|".join(settings.ENGINES))
     add(
         "--watch",
-        "follow changes to versions, labels and code/",
+        "follow changes to versions, labels, [traffic] and code/",
         action="store_const",
         const="true",
     )

@@ -22,6 +22,7 @@ from sagemaker_tfs.state.table import ModelTable
 
 HEADER = "X-Amzn-SageMaker-Custom-Attributes"
 METHODS = ("predict", "classify", "regress", "multi-inference")
+_LONGEST_NAME_IN_REPLY = 960
 _ATTRIBUTE = re.compile(r"(?<![\w=-])tfs-([a-z-]+) *=([^,]*)", re.IGNORECASE)
 
 
@@ -71,6 +72,14 @@ def model_ref(attributes: Attributes, target_model: str | None, table: ModelTabl
         raise InvalidInput("a multi-model server needs the model's name: POST /models/NAME/invoke")
     version = None if attributes.model_version is None else int(attributes.model_version)
     return ModelRef(name, version, attributes.model_label)
+
+
+@lru_cache(maxsize=1024)
+def reply_attributes(name: str, version: str) -> str:
+    """SageMaker passes on only 1,024 characters of ASCII."""
+    escaped = quote(name, safe="/:+@")
+    named = [f"tfs-model-name={escaped}"] * (len(escaped) <= _LONGEST_NAME_IN_REPLY)
+    return ",".join([*named, f"tfs-model-version={version}"])
 
 
 @lru_cache(maxsize=1024)

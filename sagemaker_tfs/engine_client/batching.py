@@ -152,7 +152,10 @@ class Batcher:
         rows = sum([waiting.rows for waiting in batch])
         self._observe(call.target.model.name, rows)
         if len(batch) == 1:
-            return [self._client.predict(call, context)]
+            context.id = batch[0].context.id  # by which [traffic] replaces a retired version
+            alone = self._client.predict(call, context)
+            batch[0].context.version = context.version or batch[0].context.version
+            return [alone]
         size = sum([array.nbytes for array in call.inputs.values()]) // batch[0].rows * rows
         context.charge(size, "the batch")
         inputs = {

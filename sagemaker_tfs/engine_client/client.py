@@ -94,7 +94,8 @@ class EngineClient:
             )
         version = model.version
         if version not in entry.versions:  # retired while the body was being decoded
-            version = entry.resolve(ref)
+            version = entry.resolve(ref, context.id)
+            context.version = str(version)
         if (size := footprint.of_request(call.inputs)) <= TOO_SMALL_TO_COUNT:
             request = predicts.write(call, version)
         else:
@@ -180,7 +181,7 @@ class EngineClient:
     def _resolve(self, ref: ModelRef, context: RequestContext) -> tuple[ModelEntry, int]:
         entry = self.table().find(ref)
         context.model = entry.name
-        version = entry.resolve(ref)
+        version = entry.resolve(ref, context.id)
         context.version = str(version)
         return entry, version
 

@@ -17,6 +17,7 @@ from typing import Any, Literal, TypeVar
 from sagemaker_tfs.errors import InvalidInput, NotFound, Unavailable, listed, quoted
 from sagemaker_tfs.formats.options import ModelOptions
 from sagemaker_tfs.models.names import ModelRef
+from sagemaker_tfs.models.options import traffic
 from sagemaker_tfs.state.counters import shared_counters
 from sagemaker_tfs.tensors.traits import Traits
 
@@ -58,8 +59,9 @@ class ModelEntry:
     engine_batches: bool
     script: ScriptAddress | None
     script_hint: str
+    weights: traffic.Weights = field(default_factory=dict)
 
-    def resolve(self, ref: ModelRef) -> int:
+    def resolve(self, ref: ModelRef, request_id: str = "") -> int:
         if ref.label is not None:
             if ref.label not in self.labels:
                 raise InvalidInput(
@@ -68,6 +70,8 @@ class ModelEntry:
                 )
             return self.labels[ref.label]
         if ref.version is None:
+            if self.weights:
+                return traffic.pick(self.weights, self.name, request_id)
             return max(self.versions)
         if ref.version not in self.versions:
             raise NotFound(

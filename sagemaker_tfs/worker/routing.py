@@ -8,6 +8,7 @@ import falcon
 
 from sagemaker_tfs import errors
 from sagemaker_tfs.budget import Holding
+from sagemaker_tfs.core import tfs_uri
 from sagemaker_tfs.core.context import ENCODE, STAGES, RequestContext
 from sagemaker_tfs.protocols.interface import Handler, Lane, Request, Route
 from sagemaker_tfs.transport import compression
@@ -67,6 +68,8 @@ class Responder:
         context.lap(ENCODE)
         queue, decode, model, encode = context.seconds
         resp.set_header("X-Request-Id", context.id)
+        if context.reply_attributes:
+            resp.set_header(tfs_uri.HEADER, context.reply_attributes)
         resp.set_header(
             "Server-Timing", _SERVER_TIMING % (queue * 1e3, decode * 1e3, model * 1e3, encode * 1e3)
         )

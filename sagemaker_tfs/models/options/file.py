@@ -1,20 +1,21 @@
 """Read a model's options, and check them against its default signature."""
 
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
 from sagemaker_tfs.errors import InvalidInput, SetupError, listed, quoted
 from sagemaker_tfs.formats.options import ModelOptions
 from sagemaker_tfs.models.discovery import OPTIONS_FILE
-from sagemaker_tfs.models.options import classes, image, table
+from sagemaker_tfs.models.options import classes, image, table, traffic
 from sagemaker_tfs.models.options.section import Section
 from sagemaker_tfs.tensors.signatures import Signature, default_name
 
 VARIABLE = "SAGEMAKER_TFS_MODEL_OPTIONS"
 # By the field of ModelOptions that each fills.
 _READERS: dict[str, Any] = {"table": table, "image": image, "classes": classes}
+_TRAFFIC = "traffic"  # which belongs to the model, and not to one version's signature
 
 _Sections = dict[str, dict[str, Any]]
 
@@ -28,6 +29,7 @@ def read(
     for found in sources.values():
         for name, values in found.items():
             sections[name] = sections.get(name, {}) | values
+    sections.pop(_TRAFFIC, None)
     if not sections:
         return None
     try:
@@ -43,6 +45,19 @@ def read(
         )
     except InvalidInput as error:
         raise SetupError(f"{' with '.join(sources)}: {error}") from None
+
+
+def read_traffic(
+    folder: Path, override: str | None, versions: Collection[int], labels: Mapping[str, int]
+) -> traffic.Weights:
+    """Weights mean something only together, so the variable's section replaces the file's whole."""
+    for source, sections in reversed(parse(folder, override).items()):
+        if _TRAFFIC in sections:
+            try:
+                return traffic.read(Section(_TRAFFIC, sections[_TRAFFIC], folder), versions, labels)
+            except InvalidInput as error:
+                raise SetupError(f"{source}: {error}") from None
+    return {}
 
 
 def parse(folder: Path, override: str | None) -> dict[str, _Sections]:
@@ -67,10 +82,10 @@ def _parse(source: str, text: str) -> _Sections:
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise SetupError(f"{source} is not valid TOML: {error}") from None
     for name, values in sections.items():
-        if name not in _READERS or not isinstance(values, dict):
-            known = ", ".join(f"[{section}]" for section in _READERS)
+        if name not in (*_READERS, _TRAFFIC) or not isinstance(values, dict):
+            known = ", ".join(f"[{section}]" for section in (*_READERS, _TRAFFIC))
             raise SetupError(f"{source}: expected only the sections {known}, got {quoted(name)}")
-        if unknown := values.keys() - (keys := set(_READERS[name].KEYS)):
+        if name != _TRAFFIC and (unknown := values.keys() - (keys := set(_READERS[name].KEYS))):
             raise SetupError(
                 f"{source}: [{name}] takes the keys {listed(keys)}, got {listed(unknown)}"
             )

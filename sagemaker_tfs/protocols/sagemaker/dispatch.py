@@ -1,5 +1,6 @@
 """POST /invocations: read the headers, and hand the request to a model or to its script."""
 
+from contextlib import suppress
 from typing import NamedTuple
 
 from sagemaker_tfs.core import tfs_uri
@@ -25,6 +26,8 @@ class _Choice(NamedTuple):
     loaded_name: str
     script_hint: str
     reply_format: formats.Format
+    version: str  # that `ref` leads to, if there is one
+    is_split: bool  # by [traffic], so that the request's id picks the version
 
 
 def invoke(resources: Resources, request: Request, name: str | None = None) -> Reply:
@@ -33,8 +36,12 @@ def invoke(resources: Resources, request: Request, name: str | None = None) -> R
         name = name or environ.get(TARGET_MODEL)
     key = name, environ.get(scripted.ATTRIBUTES, ""), environ.get("HTTP_ACCEPT", "")
     choice: _Choice = table.memo.get(key) or table.remember(key, _choose(settings, table, *key))
-    ref, attributes, entry, request.context.model, hint, reply_format = choice
-    invocation = Invocation(resources, ref, attributes, request.context, hint)
+    context = request.context
+    ref, attributes, entry, context.model, hint, reply_format, version, is_split = choice
+    if is_split:  # picked here, so that the URI which a script gets names it too
+        version = str(entry.resolve(ref, context.id))
+        attributes = attributes._replace(model_version=version)
+    invocation = Invocation(resources, ref, attributes, context, hint)
     try:
         if entry.script is None:
             return invocation.answer(request.body, environ.get("CONTENT_TYPE", ""), reply_format)
@@ -47,6 +54,9 @@ def invoke(resources: Resources, request: Request, name: str | None = None) -> R
             if isinstance(error, NotFound):  # a 404 would make SageMaker load it again
                 raise InvalidInput(str(error)) from None
         raise
+    finally:
+        if version := context.version or version:  # a script's own call to the engine sets none
+            context.reply_attributes = tfs_uri.reply_attributes(context.model, version)
 
 
 def _choose(
@@ -56,7 +66,11 @@ def _choose(
     ref = tfs_uri.model_ref(attributes, name, table)
     reply_format = formats.for_reply(accept, settings.jsonlines_per_record)
     if own := table.models.get(ref.name):
-        return _Choice(ref, attributes, own, own.name, own.script_hint, reply_format)
+        version, is_split = "", bool(own.weights) and ref == ModelRef(ref.name)
+        with suppress(InvalidInput, NotFound):  # a script may not need it to exist
+            version = str(own.resolve(ref))
+        hint = own.script_hint
+        return _Choice(ref, attributes, own, own.name, hint, reply_format, version, is_split)
     # A script may give its own meaning to a model name that is not loaded.
     entry = table.models.get(table.default_model or "") or table.find(ModelRef(ref.name))
-    return _Choice(ref, attributes, entry, "", "", reply_format)
+    return _Choice(ref, attributes, entry, "", "", reply_format, "", False)

@@ -88,6 +88,8 @@ class Invocation(NamedTuple):
             return (None,)
         finally:
             self.context.version = ""  # a body that cannot be read has reached none
+        if int(attributes.model_version or target.model.version) != target.model.version:
+            return (None,)  # [traffic] has changed since it picked the version in the key
         return table.remember(key, (Shortcut.of(inference, target),))
 
     def body(self, data: bytes, parameters: Mapping[str, str]) -> Body:

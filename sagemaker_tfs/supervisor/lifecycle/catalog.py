@@ -118,4 +118,5 @@ def _entry(served: Served, engine_batches: bool) -> ModelEntry:
         engine_batches=engine_batches,
         script=served.script.address() if served.script else None,
         script_hint=served.script_hint,
+        weights=model.weights,
     )

@@ -7,6 +7,7 @@ from dataclasses import replace
 from sagemaker_tfs.errors import SetupError, listed
 from sagemaker_tfs.models import samples, script_files
 from sagemaker_tfs.models.discovery import Model
+from sagemaker_tfs.models.options import traffic
 from sagemaker_tfs.supervisor.engines.group import EngineGroup
 from sagemaker_tfs.supervisor.lifecycle import sources, staging
 from sagemaker_tfs.supervisor.lifecycle.catalog import Catalog, Served
@@ -49,6 +50,7 @@ def start(workspace: Workspace, catalog: Catalog, origin: str) -> list[str]:
         f"model: {model.name}, versions {', '.join(map(str, sorted(model.versions)))}"
         + "".join(f", {label}={version}" for label, version in model.labels.items())
         + " (the default model)" * (model.name == default)
+        + f"; traffic: {traffic.describe(model.weights)}" * bool(model.weights or model.labels)
         for model in staged
     ]
     return [*summary, f"script: {script_path or 'none'}", _try_it(catalog.models[default], origin)]

@@ -13,7 +13,7 @@ from pathlib import Path
 from sagemaker_tfs.models import engine_config, saved_model
 from sagemaker_tfs.models.discovery import MODEL_FILE, OPTIONS_FILE, Model
 from sagemaker_tfs.models.options import file as options_file
-from sagemaker_tfs.models.options import hugging_face
+from sagemaker_tfs.models.options import hugging_face, traffic
 from sagemaker_tfs.protos import serving
 from sagemaker_tfs.protos import tensorflow as tf
 from sagemaker_tfs.state.table import VersionEntry
@@ -49,6 +49,15 @@ class StagedModel:
     base_path: Path
     versions: dict[int, Version] = field(default_factory=dict)
     labels: dict[str, int] = field(default_factory=dict)
+    weights: traffic.Weights = field(default_factory=dict)
+
+    @property
+    def options_folder(self) -> Path:
+        return self.source.imported_from or self.source.path
+
+    def read_weights(self, workspace: Workspace) -> traffic.Weights:
+        override = workspace.settings.model_options
+        return options_file.read_traffic(self.options_folder, override, self.versions, self.labels)
 
     def config(self) -> serving.ModelConfig:
         return engine_config.model_config(self.name, self.base_path, self.versions, self.labels)
@@ -57,7 +66,7 @@ class StagedModel:
         fingerprint = saved_model.fingerprint(folder)
         contents, graph = saved_model.read_and_mend(folder)
         options = options_file.read(
-            self.source.imported_from or self.source.path,
+            self.options_folder,
             workspace.settings.model_options,
             contents.signatures,
         )
@@ -87,7 +96,7 @@ def stage(name: str, model: Model, base_path: Path, workspace: Workspace) -> Sta
     for number, folder in model.versions.items():
         staged = staged.with_version(number, folder, workspace)
     _warn_of_unprepared_images(name, model, staged.versions[max(staged.versions)])
-    return staged
+    return replace(staged, weights=staged.read_weights(workspace))
 
 
 def _warn_of_unprepared_images(name: str, model: Model, version: Version) -> None:

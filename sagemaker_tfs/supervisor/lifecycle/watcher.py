@@ -1,4 +1,4 @@
-"""--watch: follow each model's version folders and labels.json, failing no request."""
+"""--watch: follow each model's version folders, labels.json and [traffic], failing no request."""
 
 import logging
 import time
@@ -8,6 +8,7 @@ from pathlib import Path
 from sagemaker_tfs.errors import CannotRun, InvalidInput, SetupError
 from sagemaker_tfs.models import labels, saved_model
 from sagemaker_tfs.models.discovery import MODEL_FILE, version_folders
+from sagemaker_tfs.models.options import traffic
 from sagemaker_tfs.supervisor.lifecycle.catalog import Catalog, Served
 from sagemaker_tfs.supervisor.lifecycle.script_watcher import ScriptWatcher
 from sagemaker_tfs.supervisor.lifecycle.staging import StagedModel
@@ -25,6 +26,7 @@ class Watcher:
         self._catalog = catalog
         self._last_seen: dict[Path, object] = {}
         self._broken: dict[Path, object] = {}
+        self._new_weights: dict[str, traffic.Weights] = {}
         self._complaints: dict[tuple[str, str], str] = {}
 
     def run(self) -> None:
@@ -39,7 +41,7 @@ class Watcher:
                         self._follow(served)
 
     def _follow(self, served: Served) -> None:
-        for step in (self._add_versions, self._relabel, self._remove_versions):
+        for step in (self._add_versions, self._relabel, self._reweigh, self._remove_versions):
             key = served.model.name, step.__name__
             try:
                 step(served)
@@ -81,10 +83,22 @@ class Watcher:
             served.group.load(updated := replace(model, labels=found))
             self._publish(served, updated, f"labels are now {found}")
 
+    def _reweigh(self, served: Served) -> None:
+        """A file that is being saved may be empty or cut short, so it must read the same twice."""
+        model = served.model
+        before = self._new_weights.pop(model.name, None)
+        if (found := model.read_weights(self._workspace)) == model.weights:
+            return
+        if found == before:
+            change = f"traffic is now {traffic.describe(found)}"
+            self._publish(served, replace(model, weights=found), change)
+        else:
+            self._new_weights[model.name] = found
+
     def _remove_versions(self, served: Served) -> None:
         model = served.model
         gone = {number for number, version in model.versions.items() if not version.exists}
-        needed = set(model.labels.values())
+        needed = {*model.labels.values(), *model.weights}
         if gone == model.versions.keys():
             needed.add(max(gone))
         if removed := gone - needed:
@@ -96,7 +110,7 @@ class Watcher:
         if gone & needed:
             raise SetupError(
                 f"versions {sorted(gone & needed)} are gone from disk, but stay loaded "
-                "while they are labelled or are the last one"
+                "while they are labelled, take traffic or are the last one"
             )
 
     def _publish(self, served: Served, model: StagedModel, change: str) -> None:
