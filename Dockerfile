@@ -8,7 +8,7 @@ ARG TFS_GPU_IMAGE=tensorflow/serving:2.20.0-gpu
 ARG MICROMAMBA_IMAGE=mambaorg/micromamba:2.3.3
 
 FROM scratch AS source
-COPY pyproject.toml README.md LICENSE /source/
+COPY pyproject.toml setup.py README.md LICENSE /source/
 COPY sagemaker_tfs /source/sagemaker_tfs
 
 FROM ${BASE_IMAGE} AS dependencies

@@ -61,7 +61,7 @@ lock:  ## Needs uv
 	$(RESOLVE) --resolution lowest-direct --upgrade --extra arrow --extra embedded \
 		--excludes requirements/excludes.in -o requirements/lowest.txt
 
-$(VENV)/.embedded: pyproject.toml requirements/embedded.txt
+$(VENV)/.embedded: pyproject.toml requirements/embedded.txt sagemaker_tfs/formats/json/_numbers.c
 	$(PYTHON) -m venv $(VENV)
 	$(INSTALL) -r requirements/embedded.txt
 	$(INSTALL) -e .

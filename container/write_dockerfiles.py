@@ -39,7 +39,7 @@ RUN pip install --no-cache-dir --no-deps /opt/setup/source
 """,
     "source_stage": """
 FROM scratch AS source
-COPY pyproject.toml README.md LICENSE /source/
+COPY pyproject.toml setup.py README.md LICENSE /source/
 COPY sagemaker_tfs /source/sagemaker_tfs
 """,
 }

@@ -9,6 +9,7 @@ from hypothesis.extra import numpy as arrays
 
 from sagemaker_tfs.errors import InvalidInput, TooLarge
 from sagemaker_tfs.formats.interface import Answer
+from sagemaker_tfs.formats.json import compiled
 from sagemaker_tfs.formats.json import document as json_document
 from sagemaker_tfs.formats.json import numbers as json_numbers
 from sagemaker_tfs.formats.json import syntax as json_syntax
@@ -22,10 +23,13 @@ from tests.support.samples import signature
 RULES = Rules(Limits())
 
 
-@pytest.fixture(params=["whole", "in pieces"])
+@pytest.fixture(params=["whole", "in pieces", "in pieces, not compiled"])
 def reading(request, monkeypatch):
     """Run a case as a short body, and again as if it were a long one."""
-    if request.param == "in pieces":
+    if request.param.endswith("not compiled"):
+        monkeypatch.setattr(compiled, "read_into", compiled.decline)
+        monkeypatch.setattr(compiled, "survey", compiled.survey_with_numpy)
+    if request.param != "whole":
         monkeypatch.setattr(json_document, "LONG_BYTES", 4)
         monkeypatch.setattr(json_numbers, "PIECE_BYTES", 3)
         monkeypatch.setattr(json_syntax, "_FIRST_SCAN", 3)
@@ -187,13 +191,13 @@ def test_wide_rows_must_be_regular_too(monkeypatch, piece_bytes, rest):
 
 
 @pytest.mark.parametrize("indent", [None, 1])
-def test_wide_rows_need_no_skeleton(indent):
+def test_a_regular_list_needs_no_skeleton(indent):
     array = np.random.default_rng(0).normal(size=(400, 100))
     body = json.dumps({"instances": array.tolist()}, indent=indent)
     rows = json_document.parse(body.encode(), 64)["instances"]
     decoded = tfs_json.decode({"instances": rows}, signature(x=("float32", None)), RULES)["x"]
     np.testing.assert_array_equal(decoded, array.astype(np.float32), strict=True)
-    assert len(rows.cuts) > 2 and not rows.known_skeleton and "skeleton" not in vars(rows)
+    assert "skeleton" not in vars(rows)
     array[399, 99] = np.nan
     np.testing.assert_array_equal(decode(json.dumps({"inputs": array.tolist()}), "float64"), array)
 

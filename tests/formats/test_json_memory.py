@@ -12,7 +12,7 @@ import pytest
 from sagemaker_tfs.errors import Cancelled, TooLarge
 from sagemaker_tfs.formats.interface import Answer, Body
 from sagemaker_tfs.formats.json import body as json_body
-from sagemaker_tfs.formats.json import document, numbers, syntax, tables, writer
+from sagemaker_tfs.formats.json import compiled, document, numbers, syntax, tables, writer
 from sagemaker_tfs.formats.json import tfs as tfs_json
 from sagemaker_tfs.formats.json.tensors import Rules, to_bytes
 from sagemaker_tfs.formats.options import ModelOptions, TableOptions
@@ -138,10 +138,12 @@ def test_a_refusal_comes_before_the_memory_is_spent(case):
 
 
 @pytest.mark.parametrize("item", ["1", many("1", 200), '"ab"', '{"x": 1}'], ids=lambda i: i[:4])
-def test_parsing_and_decoding_stop_when_nobody_waits(item):
+def test_parsing_and_decoding_stop_when_nobody_waits(item, monkeypatch):
+    monkeypatch.setattr(compiled, "read_into", compiled.decline)  # which is one quick step
     model = signature(x=("string" if item == '"ab"' else "float32", None))
+    steps = 5 if '"' in item else 0  # finding the end of a list of numbers takes only one
     with pytest.raises(Cancelled):
-        json_body.parse(Body(rows(item).encode(), meter=Recorder(checks=5)))
+        json_body.parse(Body(rows(item).encode(), meter=Recorder(checks=steps)))
     request = json_body.parse(body := Body(rows(item).encode(), meter=(meter := Recorder())))
     meter.checks = 5
     with pytest.raises(Cancelled):

@@ -189,6 +189,7 @@ def test_installed_outside_the_checkout(serve, tmp_path, source):
         pytest.skip("this is not a git checkout")
     python = create_environment(tmp_path / "env")  # it borrows the dependencies, to be quick
     run(python, "-m", "pip", "install", "--no-deps", "--ignore-installed", target)
+    assert list((tmp_path / "env").rglob("_numbers*.so"))
     server = serve(MODELS, command=python.with_name("sagemaker-tfs"))
     assert in_parallel(server.predict, [[2], [4]]) == [[4], [5]]
     assert any(

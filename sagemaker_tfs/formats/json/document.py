@@ -231,7 +231,8 @@ class _Reader:
             end = lazy.end
         if lazy and end - start > LONG_BYTES:
             # Its objects have not been read, so their keys are unknown.
-            if self.body.find(b"{", start, end) >= 0 or _STARTS_HIGH_RANK.match(self.body, start):
+            has_objects = isinstance(lazy, LongList) and self.body.find(b"{", start, end) >= 0
+            if has_objects or _STARTS_HIGH_RANK.match(self.body, start):
                 self.is_plain = False
             return lazy, end
         if isinstance(lazy, NumberList):

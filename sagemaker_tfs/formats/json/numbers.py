@@ -1,7 +1,8 @@
 """Long JSON lists of numbers, read into arrays without a Python object per number.
 
-simdjson flattens ragged lists without a word, so the shape is proved separately: the text's
-skeleton of brackets and commas must equal that of a regular list, and every slot must be full.
+`_numbers.c` reads a list that is plainly right. The rest, and every list where that could not be
+compiled, go to simdjson. It flattens ragged lists without a word, so the shape is proved apart: the
+text's skeleton of brackets and commas must equal that of a regular list, and every slot be full.
 """
 
 import re
@@ -16,6 +17,7 @@ import simdjson
 
 from sagemaker_tfs.budget import UNMETERED, Meter, Scratch
 from sagemaker_tfs.errors import InvalidInput
+from sagemaker_tfs.formats.json import compiled
 from sagemaker_tfs.formats.json.memory import DECODING, PARSING, to_parse
 from sagemaker_tfs.tensors.dtypes import MAX_RANK, Array, DType
 
@@ -23,18 +25,14 @@ from sagemaker_tfs.tensors.dtypes import MAX_RANK, Array, DType
 PIECE_BYTES = 1 << 17
 _SKELETON_COPIES = 5  # at the peak of comparing it with a regular one
 _NOT_SKELETON = bytes(byte for byte in range(256) if byte not in b"[],")
-_OPEN, _CLOSE = b"[]"
 _STARTS_EMPTY = re.compile(rb"[\[\s]*\]")
-_STARTS_WIDE_ROW = re.compile(rb"\[\s*+\[(?:[^\[\],]{1,64}+,){47}")
+_OPENING = re.compile(rb"(?:\[\s*+){1,256}")
 _LONG_PIECE = 4 * PIECE_BYTES  # only text with hardly a comma makes one
 _parsers = threading.local()
 
 
-def read_numbers(text: bytes, dtype: DType, width: int = 0) -> Array | None:
-    """Flatten a JSON list. Return None if it holds anything but plain numbers that fit.
-
-    Given a `width`, its items must be lists of that length, with as many numbers for each.
-    """
+def read_numbers(text: bytes, dtype: DType) -> Array | None:
+    """Flatten a JSON list. Return None if it holds anything but plain numbers that fit."""
     if dtype.kind not in ("float", "int"):
         return None
     if not hasattr(_parsers, "parser"):
@@ -43,10 +41,7 @@ def read_numbers(text: bytes, dtype: DType, width: int = 0) -> Array | None:
     parser: Any = _parsers.parser if len(text) <= _LONG_PIECE else simdjson.Parser()
     code = "d" if dtype.kind == "float" else "u" if dtype.name == "uint64" else "i"
     try:
-        parsed = parser.parse(text)
-        buffer = parsed.as_buffer(of_type=code)
-        if width and (set(map(len, parsed)) != {width} or buffer.size != 8 * width * len(parsed)):
-            return None
+        buffer = parser.parse(text).as_buffer(of_type=code)
     except (ValueError, TypeError, RuntimeError):
         return None
     numbers = np.frombuffer(buffer, {"d": np.float64, "u": np.uint64, "i": np.int64}[code])
@@ -64,73 +59,43 @@ class NumberList:
     body: bytes
     start: int
     end: int
-    known_skeleton: bytes  # empty for wide rows, which seldom need one
-    lists: int  # in all, with this one
-    cuts: list[tuple[int, int]]  # where each piece ends, and the depth there
+    slots: int  # for numbers: one more than its commas
     meter: Meter
 
     @classmethod
     def at(
         cls, body: bytes, start: int, stop: int, meter: Meter = UNMETERED
     ) -> "NumberList | None":
-        for character in b'"{}':
-            if (found := body.find(character, start, stop)) >= 0:
-                stop = found
+        meter.check()
+        stop, depth, commas = compiled.survey(body, start, stop)
         end = body.rfind(b"]", start, stop) + 1
-        has_wide_rows = _STARTS_WIDE_ROW.match(body, start, end)
-        parts, cuts = [], []
-        lists = depth = 0
-        for position, cut in _spans(body, start, end):
-            if has_wide_rows and cut - position <= _LONG_PIECE:
-                meter.check()
-                marks = np.frombuffer(body, np.uint8, cut - position, position)
-            else:
-                parts.append(_skeleton(body, position, cut, meter))
-                marks = np.frombuffer(parts[-1], np.uint8)
-            lists += (opened := int(np.count_nonzero(marks == _OPEN)))
-            depth += opened - int(np.count_nonzero(marks == _CLOSE))
-            cuts.append((cut, depth))
-        if cuts and depth == 0:
-            skeleton = b"" if has_wide_rows else b",".join(parts)
-            return cls(body, start, end, skeleton, lists, cuts, meter)
-        meter.refund(_SKELETON_COPIES * sum(map(len, parts)))
-        return None
+        if not end:
+            return None
+        _, depth_after, commas_after = compiled.survey(body, end, stop)
+        slots = commas - commas_after + 1
+        return cls(body, start, end, slots, meter) if depth == depth_after else None
 
     @cached_property
     def skeleton(self) -> bytes:
-        return self.known_skeleton or b",".join(
+        return b",".join(
             _skeleton(self.body, position, cut, self.meter)
             for position, cut in _spans(self.body, self.start, self.end)
         )
 
     @property
     def rank(self) -> int:
-        head = self.known_skeleton[:256] or b"[["
-        return len(head) - len(head.lstrip(b"["))
+        opening = _OPENING.match(self.body, self.start)
+        return self.body.count(b"[", self.start, opening.end()) if opening else 0
 
-    def as_wide_rows(self, dtype: DType, most: int) -> Array | None:
-        """Read a matrix of at most so many numbers. Return None if anything is amiss.
-
-        simdjson knows each row's length, and asking it costs less than a skeleton if rows are wide.
-        """
-        if self.known_skeleton or any(depth != 1 for _, depth in self.cuts[:-1]):
+    def read_whole(self, dtype: DType, most: int) -> Array | None:
+        """Read at most so many numbers in one pass. Return None if anything is amiss."""
+        if dtype.numpy.kind not in "fiu" or self.slots > min(most, (self.end - self.start) // 2):
             return None
-        width = self.body.count(b",", self.start, self.body.find(b"]", self.start)) + 1
-        count, filled = (self.lists - 1) * width, 0
-        if count > min(most, (self.end - self.start) // 2):
-            return None
-        self.meter.charge(size := count * dtype.numpy.itemsize, DECODING)
-        array = np.empty(count, dtype.numpy)
-        with np.errstate(over="ignore"):
-            for text, _ in self.pieces():
-                piece = read_numbers(text, dtype, width)
-                if piece is None:
-                    break
-                array[filled : filled + piece.size] = piece
-                filled += piece.size
-            else:
-                if filled == count:  # so every list is a row, and none is inside another
-                    return array.reshape(-1, width)
+        self.meter.check()
+        self.meter.charge(size := self.slots * dtype.numpy.itemsize, DECODING)
+        array = np.empty(self.slots, dtype.numpy)
+        if shape := compiled.read_into(array, dtype.numpy.kind, self.body, self.start, self.end):
+            return array.reshape(shape)
         self.meter.refund(size)
         return None
 
@@ -161,10 +126,10 @@ class NumberList:
 
     def pieces(self) -> Iterator[tuple[bytes, int]]:
         """Yield each piece, with brackets added to make it a list, and its offset."""
-        position, depth = self.start, 0
-        view = memoryview(self.body)
-        for cut, next_depth in self.cuts:
+        depth, view = 0, memoryview(self.body)
+        for position, cut in _spans(self.body, self.start, self.end):
             self.meter.check()
+            next_depth = depth + compiled.survey(self.body, position, cut)[1]
             with Scratch(self.meter) as scratch:
                 if is_long := cut - position + depth + next_depth > _LONG_PIECE:
                     scratch.charge(2 * (cut - position + depth + next_depth), DECODING)
@@ -172,7 +137,7 @@ class NumberList:
                 if is_long:
                     scratch.charge(to_parse(text), DECODING)
                 yield text, position - depth
-            position, depth = cut + 1, next_depth
+            depth = next_depth
 
 
 def _spans(body: bytes, position: int, end: int) -> Iterator[tuple[int, int]]:

@@ -10,6 +10,7 @@ from itertools import chain
 import numpy as np
 import orjson
 
+from sagemaker_tfs.formats.json import compiled
 from sagemaker_tfs.formats.json.tensors import STRUCT_CODES
 from sagemaker_tfs.tensors.dtypes import MAX_RANK, Array
 from sagemaker_tfs.tensors.signatures import TensorSpec
@@ -19,6 +20,7 @@ _NUMBERS = b"0123456789+-.eE"
 _NUMBERS_AND_SPACE = _NUMBERS + _SPACE
 _KEY = b'"instances"'
 _OPENING, _CLOSING = b"{%b:[" % _KEY.translate(None, _NUMBERS_AND_SPACE), b"]}"
+_USUAL_OPENINGS = (b"{%b:[" % _KEY, b"{%b: [" % _KEY)
 
 
 class PlainRows:
@@ -68,6 +70,10 @@ class PlainRows:
 
     def read(self, body: bytes, rows: int) -> Array | None:
         """Return None if a number is misspelled, or does not plainly fit the type."""
+        if body.startswith(_USUAL_OPENINGS):
+            array = np.empty((rows, *self._shape), self._dtype)
+            if compiled.read_into(array, self._dtype.kind, body, body.find(b"["), len(body) - 1):
+                return array
         try:
             values = orjson.loads(body)["instances"]
             for _ in self._shape:

@@ -134,8 +134,8 @@ def _count(shape: Sequence[int], spec: TensorSpec, rules: Rules) -> int:
 def _from_text(numbers: NumberList, spec: TensorSpec, rules: Rules) -> Array:
     name = f"input {spec.name!r}"
     _check_convertible(spec, rules)
-    if (matrix := numbers.as_wide_rows(spec.dtype, rules.limits.tensor_elements)) is not None:
-        return matrix
+    if (whole := numbers.read_whole(spec.dtype, rules.limits.tensor_elements)) is not None:
+        return whole
     shape = numbers.shape(name, rules.max_rank)
     count = _count(shape, spec, rules)
     numbers.meter.charge(count * spec.dtype.numpy.itemsize, DECODING)

@@ -130,7 +130,7 @@ def _decode(
     elif isinstance(tensor.data, kserve.InferTensorContents):
         flat = _from_typed(tensor.data, sent, name, meter)
     else:
-        if isinstance(tensor.data, NumberList):
+        if isinstance(tensor.data, NumberList) and tensor.data.slots != count:
             _check_count(name, shape, count, int(np.prod(tensor.data.shape(name))))
         flat = json_tensors.to_array(tensor.data, sent, json_tensors.Rules(limits)).reshape(-1)
     _check_count(name, shape, count, flat.size)

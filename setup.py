@@ -1,0 +1,12 @@
+"""The C extension. Everything else about the package is in pyproject.toml."""
+
+from setuptools import Extension, setup
+
+NUMBERS = Extension(
+    "sagemaker_tfs.formats.json._numbers",
+    ["sagemaker_tfs/formats/json/_numbers.c"],
+    extra_compile_args=["-O3"],
+    py_limited_api=True,  # one build serves every Python that we support
+    optional=True,  # without a C compiler, JSON is read more slowly
+)
+setup(ext_modules=[NUMBERS], options={"bdist_wheel": {"py_limited_api": "cp311"}})
