@@ -35,6 +35,7 @@ def objection(
 ) -> str | None:
     """Return why batching must not be recommended, if there is a reason. The server must batch."""
     url = f"{origin}/invocations"
+    headers = {**headers, "X-Request-Id": "bench"}  # so that [traffic] picks one version for all
     client = Client(url, headers, 1, is_ours=True)
     alone = {row: reply for row in dict.fromkeys(rows) if (reply := client.exchange(row, {})).ok}
     if len(alone) < 2:

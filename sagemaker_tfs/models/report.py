@@ -11,7 +11,7 @@ from sagemaker_tfs.errors import SetupError, printable
 from sagemaker_tfs.models import samples, saved_model, script_files, script_syntax
 from sagemaker_tfs.models.discovery import OPTIONS_FILE, Layout, Model, import_name, importable_kind
 from sagemaker_tfs.models.options import file as options_file
-from sagemaker_tfs.models.options import hugging_face
+from sagemaker_tfs.models.options import hugging_face, traffic
 from sagemaker_tfs.settings import Settings
 from sagemaker_tfs.tensors.signatures import Signature, TensorSpec, default_name
 from sagemaker_tfs.tensors.traits import Feature
@@ -45,7 +45,9 @@ def describe(layout: Layout, path: Path, settings: Settings) -> Report:
             origin, model.name, model.name == default, script is not None
         )
         readable = dict(_contents(model, errors))
-        versions = list(_versions(model, readable, destination, settings, errors))
+        weights = _weights(model, settings, errors)
+        usual = set(weights) or {max(model.versions)}
+        versions = list(_versions(model, readable, destination, usual, settings, errors))
         signatures = readable[max(readable)].signatures if readable else {}
         folder = str(model.path.relative_to(layout.root))
         models.append(
@@ -53,6 +55,7 @@ def describe(layout: Layout, path: Path, settings: Settings) -> Report:
                 "name": model.name,
                 "path": folder,
                 "labels": model.labels,
+                "traffic": weights,
                 "versions": versions,
                 "serving_toml": _implied_options(model, signatures, layout, settings, warnings),
             }
@@ -83,6 +86,9 @@ def as_text(report: Report) -> str:
             lines += [f"  mended: {mend}" for mend in version["mends"]]
             for signature in version["signatures"]:
                 lines += _signature_lines(signature)
+        if model["traffic"] or model["labels"]:
+            shares = traffic.describe(model["traffic"])
+            lines += ["", f"model {model['name']}, requests that name no version: {shares}"]
         if text := model["serving_toml"]:
             place = str(Path(model["path"], OPTIONS_FILE))
             lines += ["", f"# {place!r}, as its Hugging Face files imply it", text.rstrip("\n")]
@@ -97,6 +103,20 @@ def _contents(model: Model, errors: list[str]) -> Iterator[tuple[int, saved_mode
             yield number, saved_model.read(folder)
         except SetupError as error:
             errors.append(f"{error}; export or copy it again")
+
+
+def _weights(model: Model, settings: Settings, errors: list[str]) -> traffic.Weights:
+    try:
+        options_file.parse(model.path, settings.model_options)
+    except SetupError:  # which each version reports
+        return {}
+    try:
+        return options_file.read_traffic(
+            model.path, settings.model_options, model.versions, model.labels
+        )
+    except SetupError as error:
+        errors.append(str(error))
+        return {}
 
 
 def _implied_options(
@@ -127,6 +147,7 @@ def _versions(
     model: Model,
     readable: Mapping[int, saved_model.Contents],
     destination: samples.CurlDestination,
+    usual: set[int],  # the versions that a request may get if it names none
     settings: Settings,
     errors: list[str],
 ) -> Iterator[Report]:
@@ -135,7 +156,7 @@ def _versions(
             options_file.read(model.path, settings.model_options, contents.signatures)
         except SetupError as error:
             errors.append(str(error))
-        at = destination if number == max(model.versions) else destination._replace(version=number)
+        at = destination if usual == {number} else destination._replace(version=number)
         signatures = [
             {
                 "name": name,
