@@ -8,7 +8,7 @@ LOWEST := $(VENV)-lowest
 RESOLVE := uv pip compile pyproject.toml --quiet --universal --python-version 3.11 \
 	--no-header --no-annotate
 LOCK := $(RESOLVE) --override requirements/overrides.in
-EMBEDDED := --extra arrow --extra embedded --extra forests --extra keras2 --extra text
+EMBEDDED := --extra arrow --extra embedded --extra forests --extra keras2 --extra otel --extra text
 
 .PHONY: run test test-lowest test-container test-tfjs lint bench bench-memory soak fuzz protos \
 	dockerfiles lock
@@ -54,11 +54,11 @@ dockerfiles:
 
 lock:  ## Needs uv
 	$(LOCK) $(EMBEDDED) --group image --group dev --group measure -o requirements/all.txt
-	$(LOCK) -c requirements/all.txt --no-emit-package tensorflow --extra arrow --group image \
-		-o requirements/image.txt
+	$(LOCK) -c requirements/all.txt --no-emit-package tensorflow --extra arrow --extra otel \
+		--group image -o requirements/image.txt
 	$(LOCK) -c requirements/all.txt $(EMBEDDED) -o requirements/embedded.txt
 	$(LOCK) -c requirements/all.txt $(EMBEDDED) --group dev -o requirements/dev.txt
-	$(RESOLVE) --resolution lowest-direct --upgrade --extra arrow --extra embedded \
+	$(RESOLVE) --resolution lowest-direct --upgrade --extra arrow --extra embedded --extra otel \
 		--excludes requirements/excludes.in -o requirements/lowest.txt
 
 $(VENV)/.embedded: pyproject.toml requirements/embedded.txt sagemaker_tfs/formats/json/_numbers.c
