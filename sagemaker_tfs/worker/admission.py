@@ -64,7 +64,10 @@ class Gate:
             if self.running < self._max_running:
                 self.running += 1
             else:
-                self._wait_for_slot()
+                try:
+                    self._wait_for_slot()
+                finally:  # also if its turn never comes
+                    context.lap(QUEUE)
             try:
                 context.slots = self
                 context.lap(QUEUE)

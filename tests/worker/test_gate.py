@@ -63,6 +63,7 @@ def test_a_deadline_ends_running_and_waiting_requests(gate):
         assert str(client.outcome) == "no answer within the deadline of 50 s (THE_VARIABLE)"
         assert client.outcome.status == 504 and client.context.is_abandoned
     assert not waiting.has_started and patient.has_started
+    assert waiting.context.seconds[QUEUE] > 0
 
 
 def test_a_request_that_has_expired_never_starts(gate):
