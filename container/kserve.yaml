@@ -17,6 +17,9 @@ spec:
     - name: kserve-container
       image: sagemaker-tfs:latest
       args: [serve, /mnt/models, "--model-name={{.Name}}", --port=8080, --grpc-port=9000]
+      env:
+        # KServe's v1 replies, where they differ from TF Serving's.
+        - { name: SAGEMAKER_TFS_KSERVE_V1, value: "true" }
       readinessProbe:
         httpGet: { path: /v2/health/ready, port: 8080 }
         periodSeconds: 2 # Knative refuses a timeout without a period

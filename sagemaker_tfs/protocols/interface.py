@@ -55,6 +55,8 @@ class Route:
     lane: Lane = Lane.INFERENCE
     is_prefix: bool = False
     on_error: Callable[[Exception], Reply] = error_reply
+    # With `is_prefix`, what names a path in traces, without the client's own words.
+    template_of: Callable[[str], str] = lambda _: ""
 
 
 def probe(path: str, **handlers: Handler) -> Route:

@@ -15,8 +15,8 @@ import falcon
 import gevent.server
 
 from sagemaker_tfs.errors import Unavailable
-from sagemaker_tfs.protocols import tfs
 from sagemaker_tfs.protocols.interface import Lane
+from sagemaker_tfs.protocols.tfs import rest as tfs_rest
 from sagemaker_tfs.settings import Limits
 from sagemaker_tfs.state.counters import shared_counters
 from sagemaker_tfs.state.table import EngineAddress
@@ -34,7 +34,7 @@ _LEAST_RUNNING, _MOST_WAITING = 64, 1024  # one handler may make many calls at o
 
 
 class _Uncounted(Telemetry):
-    """The request that the script is serving is already counted and logged."""
+    """The request that the script is serving is already counted, logged and traced."""
 
     def begin(self, *_: Any) -> None: ...
 
@@ -100,8 +100,7 @@ def _for_scripts(public: Wiring) -> Wiring:
 
 def _serve_rest(wiring: Wiring, listener: socket.socket) -> object:
     app = falcon.App()
-    for route in tfs.PROTOCOL.routes(wiring.resources):
-        app.add_sink(Responder(wiring, route).respond, "")
+    app.add_sink(Responder(wiring, tfs_rest.route(wiring.resources)).respond, "")
     http = Server(app, wiring.settings.limits.body_bytes, LoopSocket, wiring.budget)
     acceptor = gevent.server.StreamServer(listener, lambda client, _: http.serve(client))
     acceptor.start()

@@ -1,4 +1,4 @@
-"""KServe v2, the Open Inference Protocol, over HTTP and gRPC."""
+"""KServe v2, the Open Inference Protocol, over HTTP and gRPC, and v1's health routes."""
 
 from sagemaker_tfs.protocols.interface import Protocol
 from sagemaker_tfs.protocols.kserve import rest, rpc

@@ -1,4 +1,4 @@
-"""KServe v2 over gRPC, with Triton's ModelStreamInfer."""
+"""KServe v2 over gRPC, with Triton's streaming, config and repository calls."""
 
 from collections.abc import Iterator, Mapping
 from functools import partial
@@ -8,11 +8,11 @@ import grpc
 
 from sagemaker_tfs.core import v2
 from sagemaker_tfs.core.context import RequestContext
-from sagemaker_tfs.errors import InvalidInput, NotFound, Unavailable, listed
+from sagemaker_tfs.errors import InvalidInput, NotFound, Unavailable, listed, quoted
 from sagemaker_tfs.formats.v2 import tensors as v2_tensors
 from sagemaker_tfs.formats.v2.tensors import InferRequest, InputTensor
 from sagemaker_tfs.protocols.interface import Resources
-from sagemaker_tfs.protocols.kserve import metadata
+from sagemaker_tfs.protocols.kserve import metadata, repository
 from sagemaker_tfs.protocols.kserve.metadata import model_ref
 from sagemaker_tfs.protos import kserve as pb
 from sagemaker_tfs.tensors import footprint
@@ -32,6 +32,10 @@ def services(resources: Resources) -> list[Service]:
         "ModelReady": partial(_model_ready, resources),
         "ModelMetadata": partial(_model_metadata, resources),
         "ModelInfer": partial(_infer, resources),
+        "ModelConfig": partial(_model_config, resources),
+        "RepositoryIndex": partial(_index, resources),
+        "RepositoryModelLoad": lambda request, _: repository.refuse_change(request.model_name),
+        "RepositoryModelUnload": lambda request, _: repository.refuse_change(request.model_name),
     }
     streams = {"ModelStreamInfer": partial(_stream, resources)}
     return [Service(_SERVICE, "kserve-grpc", methods, streams, _PROBES)]
@@ -52,6 +56,21 @@ def _model_metadata(
 ) -> pb.ModelMetadataResponse:
     ref = model_ref(request.name, request.version)
     return pb.ModelMetadataResponse(**metadata.of_model(resources, ref, "", context))
+
+
+def _model_config(
+    resources: Resources, request: pb.ModelConfigRequest, context: RequestContext
+) -> pb.ModelConfigResponse:
+    ref = model_ref(request.name, request.version)
+    return pb.ModelConfigResponse(config=metadata.config(resources, ref, "", context))
+
+
+def _index(
+    resources: Resources, request: pb.RepositoryIndexRequest, _: RequestContext
+) -> pb.RepositoryIndexResponse:
+    if name := request.repository_name:
+        raise InvalidInput(f"expected no repository_name, as there is only one; got {quoted(name)}")
+    return pb.RepositoryIndexResponse(models=repository.index(resources, request.ready))
 
 
 def _infer(

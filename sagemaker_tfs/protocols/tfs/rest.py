@@ -1,6 +1,7 @@
 """TF Serving's REST API."""
 
 import re
+from functools import partial
 from typing import Any
 from urllib.parse import unquote
 
@@ -26,12 +27,33 @@ _URI = re.compile(
 
 
 def routes(resources: Resources) -> list[Route]:
+    """AWS's container offers the API under /tfs. The last route is the first to be tried."""
+    return [route(resources, "/tfs"), route(resources)]
+
+
+def route(resources: Resources, root: str = "") -> Route:
+    """The whole API is one route: TF Serving answers a wrong path or method with 400."""
+
     def handle(request: Request) -> Reply:
         method, uri = request.environ["REQUEST_METHOD"], request.environ["RAW_URI"]
+        uri = uri.removeprefix(root)
         return answer(resources.inference, method, uri, request.body, request.context)
 
-    # One route, since TF Serving answers a wrong path or method with 400, not 404 or 405.
-    return [Route(r"(?i)/v1(/|$)", "tfs-rest", {"*": handle}, is_prefix=True)]
+    return Route(
+        f"{root}(?i:/v1)(/|$)",
+        "tfs-rest",
+        {"*": handle},
+        is_prefix=True,
+        template_of=partial(_template, root),
+    )
+
+
+def _template(root: str, path: str) -> str:
+    if not (match := _URI.fullmatch(path.removeprefix(root))):
+        return ""
+    choice = "".join(f"/{kind}s/{{{kind}}}" for kind in ("version", "label") if match[kind])
+    ending = f":{match['verb']}" if match["verb"] else "/metadata" if match["resource"] else ""
+    return f"{root}/v1/models/{{name}}{choice}{ending}"
 
 
 def answer(

@@ -35,7 +35,11 @@ def test_v2_metadata(triton):
         and client.is_model_ready("affine", "1")
     )
     assert not client.is_model_ready("affine", "9") and not client.is_model_ready("nope")
-    assert client.get_server_metadata(**options)["extensions"] == ["binary_tensor_data"]
+    assert client.get_server_metadata(**options)["extensions"] == [
+        "binary_tensor_data",
+        "model_configuration",
+        "model_repository",
+    ]
     metadata = client.get_model_metadata("affine", **options)
     assert (metadata["versions"], metadata["platform"]) == (["1", "2"], "tensorflow_savedmodel")
     assert list(map(int, metadata["inputs"][0]["shape"])) == [-1, 1]
