@@ -23,7 +23,9 @@ def versions(lines, operator):
 def test_the_lowest_pins_are_the_lower_bounds():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     extras = project["optional-dependencies"]  # the others take their version from TensorFlow's
-    bounds = versions(project["dependencies"] + extras["arrow"] + extras["embedded"] + extras["otel"], ">=")
+    bounds = versions(
+        project["dependencies"] + extras["arrow"] + extras["embedded"] + extras["otel"], ">="
+    )
     pins = versions((ROOT / "requirements/lowest.txt").read_text().splitlines(), "==")
     assert {name: pins.get(name) for name in bounds} == bounds, (
         "run `make lock`; a bound that still differs cannot be installed, so raise it to its pin"

@@ -64,7 +64,7 @@ class DrainingWorker(Worker):  # type: ignore[misc]
                     gevent.spawn(self._prepare, table)
             gevent.sleep(_TICK_SECONDS)
         self._drain(http, acceptor, gateway)
-        wiring.telemetry.access_log.flush()
+        wiring.telemetry.close()
         logs.drain()
         os._exit(0)  # an abandoned gRPC call's thread would hold up a normal exit
 

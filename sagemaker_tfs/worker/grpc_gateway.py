@@ -56,30 +56,35 @@ def _runner(wiring: Wiring, service: Service) -> grpc_server.Runner:
     loop, timeout = gevent.get_hub().loop, wiring.settings.timeout
     greenlets = Greenlets()
     gate, telemetry = wiring.gates[Lane.INFERENCE], wiring.telemetry
+    context_type, tracer = telemetry.context_type, telemetry.tracer
 
     def run(
         name: str, work: Callable[[RequestContext], Message], size: int, call: grpc.ServicerContext
     ) -> Message:
         label = PROBE if name in service.probes else service.label
         seconds, holding = min(call.time_remaining(), timeout), Holding(wiring.budget)
-        context = RequestContext(seconds, size, 0, holding, lambda: not call.is_active())
-        given_id = dict(call.invocation_metadata()).get("x-request-id")
+        context = context_type(seconds, size, 0, holding, lambda: not call.is_active())
+        metadata = dict(call.invocation_metadata())
+        given_id = metadata.get("x-request-id")
         outcome: SimpleQueue[Message | ServingError] = SimpleQueue()
 
         def on_loop() -> None:
             telemetry.begin(context, label, str(given_id or ""))
-            status = 200
+            status, code = 200, "OK"
             try:
                 context.charge(_REQUEST_COPIES * size, "the request")
                 outcome.put(work(context) if label == PROBE else gate.run(context, work, context))
             except Exception as cause:
                 # A copy has no frames, which would hold the request until a collection.
                 error = copy(as_serving_error(cause))
-                status = error.status
+                status, code = error.status, error.code
                 outcome.put(error)
             context.end()
             context.lap(ENCODE)
             telemetry.finish(context, "GRPC", name, label, status)
+            if tracer and label != PROBE:
+                method = f"{service.descriptor.full_name}/{name}"
+                tracer.record_grpc(context, metadata, method, label, status, code)
 
         loop.run_callback_threadsafe(greenlets.start, on_loop)
         if isinstance(result := outcome.get(), ServingError):

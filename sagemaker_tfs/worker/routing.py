@@ -10,7 +10,7 @@ from sagemaker_tfs import errors
 from sagemaker_tfs.budget import Holding
 from sagemaker_tfs.core import tfs_uri
 from sagemaker_tfs.core.context import ENCODE, STAGES, RequestContext
-from sagemaker_tfs.protocols.interface import Handler, Lane, Request, Route
+from sagemaker_tfs.protocols.interface import PROBE, Handler, Lane, Request, Route
 from sagemaker_tfs.transport import compression
 from sagemaker_tfs.transport.http_server import IS_GONE, REFUSAL, STARTED, StreamBroken
 from sagemaker_tfs.transport.replies import Reply, as_serving_error, error_reply
@@ -29,6 +29,8 @@ class Responder:
         self._route = route
         self._budget = wiring.budget
         self._telemetry = wiring.telemetry
+        self._context_type = wiring.telemetry.context_type
+        self._tracer = None if route.label == PROBE else wiring.telemetry.tracer
         self._inference = wiring.resources.inference
         self._gate = wiring.gates.get(route.lane)
         is_management = route.lane is Lane.MANAGEMENT
@@ -45,7 +47,7 @@ class Responder:
         route, environ, telemetry = self._route, req.env, self._telemetry
         body = environ["wsgi.input"].read()
         holding = Holding(self._budget, len(body))
-        context = RequestContext(
+        context = self._context_type(
             self._timeout, len(body), environ[STARTED], holding, environ[IS_GONE]
         )
         request = Request(environ, body, context)
@@ -76,8 +78,10 @@ class Responder:
         if isinstance(reply.body, bytes):
             context.end()
             telemetry.finish(context, req.method, req.path, route.label, reply.status)
+            if self._tracer:
+                self._tracer.record_http(context, environ, route, reply.status)
         else:
-            reply.body = self._streamed(reply.body, (context, req.method, req.path, route.label))
+            reply.body = self._streamed(reply.body, context, req)
             next(reply.body)  # once started, closing it runs its clean-up
         reply.write_to(resp)
 
@@ -104,15 +108,15 @@ class Responder:
         request.context.body_bytes = len(request.body)
 
     def _streamed(
-        self, chunks: Generator[bytes, None, None], record: tuple[RequestContext, str, str, str]
+        self, chunks: Generator[bytes, None, None], context: RequestContext, req: falcon.Request
     ) -> Generator[bytes, None, None]:
         """The deadline applies to each chunk, since a stream may rightly last much longer."""
         gate, status = self._gate, 499
         assert gate, "a route that streams needs a lane"
 
         def next_chunk() -> bytes | None:
-            record[0].allow(self._timeout)
-            return gate.within(record[0], lambda: next(chunks, None))
+            context.allow(self._timeout)
+            return gate.within(context, lambda: next(chunks, None))
 
         gate.begin_stream()
         try:
@@ -125,7 +129,9 @@ class Responder:
             raise StreamBroken from None
         finally:
             chunks.close()
-            gate.end_stream(record[0])
-            record[0].end()
-            record[0].lap(ENCODE)
-            self._telemetry.finish(*record, status)
+            gate.end_stream(context)
+            context.end()
+            context.lap(ENCODE)
+            self._telemetry.finish(context, req.method, req.path, self._route.label, status)
+            if self._tracer:
+                self._tracer.record_http(context, req.env, self._route, status)

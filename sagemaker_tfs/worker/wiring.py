@@ -17,6 +17,7 @@ from sagemaker_tfs.state.control import ControlClient
 from sagemaker_tfs.state.counters import InFlight, shared_counters
 from sagemaker_tfs.state.table import SharedTable
 from sagemaker_tfs.transport.threads import Threads
+from sagemaker_tfs.worker import tracing
 from sagemaker_tfs.worker.access_log import AccessLog
 from sagemaker_tfs.worker.admission import Gate
 from sagemaker_tfs.worker.metrics import Metrics
@@ -41,7 +42,8 @@ class Wiring:
         cells = shared_counters(folder / "request-memory", settings.workers)
         read_memory = None if settings.request_memory_is_fixed else resources.memory
         self.budget = Budget(settings.request_memory, cells, slot, read_memory)
-        self.telemetry = Telemetry(metrics, AccessLog(settings.access_log))
+        tracer = tracing.start(reports=slot == 0)
+        self.telemetry = Telemetry(metrics, AccessLog(settings.access_log), tracer)
         limits = settings.max_running, settings.max_waiting
         self.gates = {
             Lane.INFERENCE: Gate(*limits, "SAGEMAKER_TFS_TIMEOUT_SECONDS"),

@@ -55,8 +55,9 @@ def is_running(process):
 
 
 def environment(**variables):
-    """Nothing of the caller's SageMaker settings applies, except the engine to test."""
-    kept = {k: v for k, v in os.environ.items() if not k.startswith(("SAGEMAKER_", "NEURON"))}
+    """Nothing of the caller's settings applies, except the engine to test."""
+    ours = ("SAGEMAKER_", "NEURON", "OTEL_")
+    kept = {k: v for k, v in os.environ.items() if not k.startswith(ours)}
     kept["SAGEMAKER_TFS_DRAIN_DELAY_SECONDS"] = "0"
     if REAL_BINARY:
         kept["SAGEMAKER_TFS_BINARY"] = REAL_BINARY
