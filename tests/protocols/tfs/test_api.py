@@ -40,6 +40,12 @@ def test_tf_serving_corpora(server):
     assert replay(DATA / "tfs_grpc.jsonl", server.address) == (43, 43)
 
 
+def test_the_same_api_is_under_tfs_as_on_aws(server):
+    assert replay(DATA / "tfs_rest.jsonl", f"{server.url}/tfs") == (123, 123)
+    for path in ("/tfs", "/tfs/ping", "/tfs/tfs/v1/models/affine", "/tfsv1/models/affine"):
+        assert server.get(path).status_code == 404
+
+
 def test_multi_inference_over_http(server):
     tasks = [
         {"signature_name": "classify", "method": "classify"},
