@@ -50,7 +50,9 @@ def test_a_refused_grpc_request():
     wiring = SimpleNamespace(
         settings=SimpleNamespace(timeout=60),
         gates={Lane.INFERENCE: Gate(1, 1, "")},
-        telemetry=SimpleNamespace(begin=lambda *_: None, finish=lambda *_: None),
+        telemetry=SimpleNamespace(
+            begin=lambda *_: None, finish=lambda *_: None, context_type=RequestContext, tracer=None
+        ),
         budget=Budget(1),
     )
     call = SimpleNamespace(time_remaining=lambda: 60, invocation_metadata=tuple, abort=lambda *a: a)
