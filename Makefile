@@ -5,6 +5,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --no-deps
 # The oldest versions that we allow have no wheels for later Pythons.
 LOWEST_PYTHON ?= python3.11
 LOWEST := $(VENV)-lowest
+BUILD_FILES := pyproject.toml setup.py sagemaker_tfs/formats/json/_numbers.c
 RESOLVE := uv pip compile pyproject.toml --quiet --universal --python-version 3.11 \
 	--no-header --no-annotate
 LOCK := $(RESOLVE) --override requirements/overrides.in
@@ -61,9 +62,10 @@ lock:  ## Needs uv
 	$(RESOLVE) --resolution lowest-direct --upgrade --extra arrow --extra embedded --extra otel \
 		--excludes requirements/excludes.in -o requirements/lowest.txt
 
-$(VENV)/.embedded: pyproject.toml requirements/embedded.txt sagemaker_tfs/formats/json/_numbers.c
+$(VENV)/.embedded: $(BUILD_FILES) requirements/embedded.txt
 	$(PYTHON) -m venv $(VENV)
 	$(INSTALL) -r requirements/embedded.txt
+	rm -f sagemaker_tfs/formats/json/_numbers.*.so  # or a failed build would leave the old one in use
 	$(INSTALL) -e .
 	touch $@
 
@@ -75,7 +77,7 @@ $(VENV)/.measure: $(VENV)/.dev requirements/all.txt
 	$(INSTALL) -r requirements/all.txt
 	touch $@
 
-$(LOWEST)/.installed: pyproject.toml requirements/lowest.txt requirements/dev.txt
+$(LOWEST)/.installed: $(BUILD_FILES) requirements/lowest.txt requirements/dev.txt
 	$(LOWEST_PYTHON) -m venv --clear $(LOWEST)
 	$(LOWEST)/bin/python -m pip install --quiet -c requirements/dev.txt hypothesis pytest pytest-timeout
 	$(LOWEST)/bin/python -m pip install --quiet --no-deps -r requirements/lowest.txt -e .

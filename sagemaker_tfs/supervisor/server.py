@@ -13,6 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from sagemaker_tfs.errors import ServingError, SetupError
+from sagemaker_tfs.formats.json import compiled
 from sagemaker_tfs.logs import one_line
 from sagemaker_tfs.settings import Settings
 from sagemaker_tfs.state.control import SOCKET_NAME
@@ -50,6 +51,8 @@ def serve(settings: Settings) -> None:
             settings.host, settings.grpc_port, "--grpc-port (SAGEMAKER_TFS_GRPC_PORT)"
         ).close()
     log.info("engine: %s", program)
+    if not compiled.IS_BUILT:
+        log.info("JSON is read more slowly, since the package was installed without a C compiler")
     launch.warn_of_open_ports(program, settings)
     folder = _runtime_folder()
     (folder / "settings").write_bytes(pickle.dumps(settings))

@@ -105,6 +105,7 @@ def test_a_mounted_model_on_a_changed_port(run, command):
     container, url = run(IRIS, command=command)
     assert species(url) == ["setosa", "virginica"]
     assert container.exec_run(["python", "-I", "-S", "/opt/setup/healthcheck.py"]).exit_code == 0
+    assert b"without a C compiler" not in container.logs()
 
 
 def test_a_script_with_requirements_on_a_read_only_root_as_any_user(run, tmp_path):

@@ -175,13 +175,16 @@ WIDE = ", ".join(["1"] * 60)
         f"[[2], {WIDE[3:]}]",
         f"[[], [2, 2], {WIDE[6:]}]",
         f"[[{WIDE}]]",
+        f"[{WIDE}, {WIDE}]",
+        f"[[{WIDE}, {WIDE}]]",
+        f"[{WIDE}, {WIDE}], []",
         f"[{WIDE}], ",
         f"[{WIDE}]], [[{WIDE}]",
         f"[{WIDE}] [{WIDE}]",
         f"[true, {WIDE[3:]}]",
         "[]",
     ],
-    ids=range(10),
+    ids=range(13),
 )
 def test_wide_rows_must_be_regular_too(monkeypatch, piece_bytes, rest):
     monkeypatch.setattr(json_document, "LONG_BYTES", 4)
@@ -191,12 +194,13 @@ def test_wide_rows_must_be_regular_too(monkeypatch, piece_bytes, rest):
 
 
 @pytest.mark.parametrize("indent", [None, 1])
-def test_a_regular_list_needs_no_skeleton(indent):
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_a_regular_list_needs_no_skeleton(indent, dtype):
     array = np.random.default_rng(0).normal(size=(400, 100))
     body = json.dumps({"instances": array.tolist()}, indent=indent)
     rows = json_document.parse(body.encode(), 64)["instances"]
-    decoded = tfs_json.decode({"instances": rows}, signature(x=("float32", None)), RULES)["x"]
-    np.testing.assert_array_equal(decoded, array.astype(np.float32), strict=True)
+    decoded = tfs_json.decode({"instances": rows}, signature(x=(dtype, None)), RULES)["x"]
+    np.testing.assert_array_equal(decoded, array.astype(dtype), strict=True)
     assert "skeleton" not in vars(rows)
     array[399, 99] = np.nan
     np.testing.assert_array_equal(decode(json.dumps({"inputs": array.tolist()}), "float64"), array)

@@ -15,7 +15,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#if FLT_EVAL_METHOD != 0 || defined(__FAST_MATH__) || PY_BIG_ENDIAN
+/* Method 16 differs from 0 only for half precision. */
+#if (FLT_EVAL_METHOD != 0 && FLT_EVAL_METHOD != 16) || defined(__FAST_MATH__) || PY_BIG_ENDIAN
 #error "this needs strict IEEE 754 arithmetic on a little-endian machine"
 #endif
 
@@ -130,7 +131,7 @@ INLINE bool nearest_double(Number number, double *value) {
     return true;
 }
 
-/* A float32 is the nearest double, rounded again. An estimate is within 4 parts in 2^53 of that
+/* A float32 is the nearest double, rounded again. An estimate is within 6 parts in 2^53 of that
  * double, so it settles the matter unless it is that close to halfway between two floats. */
 INLINE bool nearest_single(Number number, float *single) {
     if (RARELY(number.power < -MAX_POWER || number.power > MAX_POWER)) return false;
@@ -222,7 +223,7 @@ INLINE bool is_quote_or_brace(char c) { return (c == '"') | (c == '{') | (c == '
 
 static PyObject *survey(PyObject *Py_UNUSED(module), PyObject *arguments) {
     const char *text;
-    Py_ssize_t size, at, stop, depth = 0, commas = 0;
+    Py_ssize_t size, at, stop, lists = 0, depth = 0, commas = 0;
     if (!PyArg_ParseTuple(arguments, "y#nn", &text, &size, &at, &stop)) return NULL;
     if (at < 0 || stop > size) return PyErr_Format(PyExc_IndexError, "outside the text");
     for (; stop - at >= BLOCK; at += BLOCK) { /* a byte for each count lets compilers use SIMD */
@@ -234,14 +235,16 @@ static PyObject *survey(PyObject *Py_UNUSED(module), PyObject *arguments) {
             ends |= is_quote_or_brace(*p);
         }
         if (ends) break;
+        lists += opened;
         depth += opened - closed;
         commas += parted;
     }
     for (; at < stop && !is_quote_or_brace(text[at]); at++) {
+        lists += text[at] == '[';
         depth += (text[at] == '[') - (text[at] == ']');
         commas += text[at] == ',';
     }
-    return Py_BuildValue("nnn", at, depth, commas);
+    return Py_BuildValue("nnnn", at, lists, depth, commas);
 }
 
 static PyMethodDef METHODS[] = {

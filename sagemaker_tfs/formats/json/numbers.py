@@ -26,13 +26,17 @@ PIECE_BYTES = 1 << 17
 _SKELETON_COPIES = 5  # at the peak of comparing it with a regular one
 _NOT_SKELETON = bytes(byte for byte in range(256) if byte not in b"[],")
 _STARTS_EMPTY = re.compile(rb"[\[\s]*\]")
+_STARTS_WIDE_ROW = re.compile(rb"\[\s*+\[(?:[^\[\],]{1,64}+,){47}")
 _OPENING = re.compile(rb"(?:\[\s*+){1,256}")
 _LONG_PIECE = 4 * PIECE_BYTES  # only text with hardly a comma makes one
 _parsers = threading.local()
 
 
-def read_numbers(text: bytes, dtype: DType) -> Array | None:
-    """Flatten a JSON list. Return None if it holds anything but plain numbers that fit."""
+def read_numbers(text: bytes, dtype: DType, width: int = 0) -> Array | None:
+    """Flatten a JSON list. Return None if it holds anything but plain numbers that fit.
+
+    Given a `width`, its items must be lists of that length, with as many numbers for each.
+    """
     if dtype.kind not in ("float", "int"):
         return None
     if not hasattr(_parsers, "parser"):
@@ -41,7 +45,10 @@ def read_numbers(text: bytes, dtype: DType) -> Array | None:
     parser: Any = _parsers.parser if len(text) <= _LONG_PIECE else simdjson.Parser()
     code = "d" if dtype.kind == "float" else "u" if dtype.name == "uint64" else "i"
     try:
-        buffer = parser.parse(text).as_buffer(of_type=code)
+        parsed = parser.parse(text)
+        buffer = parsed.as_buffer(of_type=code)
+        if width and (set(map(len, parsed)) != {width} or buffer.size != 8 * width * len(parsed)):
+            return None
     except (ValueError, TypeError, RuntimeError):
         return None
     numbers = np.frombuffer(buffer, {"d": np.float64, "u": np.uint64, "i": np.int64}[code])
@@ -59,6 +66,7 @@ class NumberList:
     body: bytes
     start: int
     end: int
+    lists: int  # in all, with this one
     slots: int  # for numbers: one more than its commas
     meter: Meter
 
@@ -67,13 +75,13 @@ class NumberList:
         cls, body: bytes, start: int, stop: int, meter: Meter = UNMETERED
     ) -> "NumberList | None":
         meter.check()
-        stop, depth, commas = compiled.survey(body, start, stop)
-        end = body.rfind(b"]", start, stop) + 1
-        if not end:
+        stop, lists, depth, commas = compiled.survey(body, start, stop)
+        if not (end := body.rfind(b"]", start, stop) + 1):
             return None
-        _, depth_after, commas_after = compiled.survey(body, end, stop)
-        slots = commas - commas_after + 1
-        return cls(body, start, end, slots, meter) if depth == depth_after else None
+        _, lists_after, _, commas_after = compiled.survey(body, end, stop)
+        if depth != lists_after:
+            return None
+        return cls(body, start, end, lists - lists_after, commas - commas_after + 1, meter)
 
     @cached_property
     def skeleton(self) -> bytes:
@@ -87,20 +95,42 @@ class NumberList:
         opening = _OPENING.match(self.body, self.start)
         return self.body.count(b"[", self.start, opening.end()) if opening else 0
 
-    def read_whole(self, dtype: DType, most: int) -> Array | None:
-        """Read at most so many numbers in one pass. Return None if anything is amiss."""
-        if dtype.numpy.kind not in "fiu" or self.slots > min(most, (self.end - self.start) // 2):
+    def read_regular(self, dtype: DType, most: int) -> Array | None:
+        """Read at most so many numbers, with no skeleton. Return None if anything is amiss."""
+        fits = self.slots <= min(most, (self.end - self.start) // 2)
+        if not fits or dtype.kind not in ("float", "int"):
             return None
         self.meter.check()
         self.meter.charge(size := self.slots * dtype.numpy.itemsize, DECODING)
         array = np.empty(self.slots, dtype.numpy)
-        if shape := compiled.read_into(array, dtype.numpy.kind, self.body, self.start, self.end):
+        shape: tuple[int, ...] = ()
+        if (kind := dtype.numpy.kind) in "fiu":  # NumPy offers no buffer of a bfloat16
+            shape = compiled.read_into(array, kind, self.body, self.start, self.end)
+        if shape := shape or self._read_wide_rows(array, dtype):
             return array.reshape(shape)
         self.meter.refund(size)
         return None
 
+    def _read_wide_rows(self, array: Array, dtype: DType) -> tuple[int, ...]:
+        """simdjson knows each row's length, and for wide rows that costs less than a skeleton."""
+        if not _STARTS_WIDE_ROW.match(self.body, self.start, self.end):
+            return ()
+        width = self.body.count(b",", self.start, self.body.find(b"]", self.start)) + 1
+        if (self.lists - 1) * width != self.slots:
+            return ()
+        filled = 0
+        with np.errstate(over="ignore"):
+            for text, _ in self.pieces():
+                if (piece := read_numbers(text, dtype, width)) is None:
+                    return ()
+                array[filled : filled + piece.size] = piece
+                filled += piece.size
+        # Then every list is a row, and none is inside another.
+        return (self.lists - 1, width) if filled == self.slots else ()
+
     def shape(self, name: str, max_rank: int = MAX_RANK) -> list[int]:
-        if (rank := self.rank) > max_rank:
+        head = self.skeleton[:256]
+        if (rank := len(head) - len(head.lstrip(b"["))) > max_rank:
             raise InvalidInput(f"{name}: expected at most {max_rank} levels of lists, got {rank}")
         shape: list[int] = []
         regular = item = b""
@@ -129,7 +159,7 @@ class NumberList:
         depth, view = 0, memoryview(self.body)
         for position, cut in _spans(self.body, self.start, self.end):
             self.meter.check()
-            next_depth = depth + compiled.survey(self.body, position, cut)[1]
+            next_depth = depth + compiled.survey(self.body, position, cut)[2]
             with Scratch(self.meter) as scratch:
                 if is_long := cut - position + depth + next_depth > _LONG_PIECE:
                     scratch.charge(2 * (cut - position + depth + next_depth), DECODING)

@@ -69,10 +69,11 @@ class PlainRows:
         return self.read(b"{%b:[[%b]]}" % (_KEY, line), 1)
 
     def read(self, body: bytes, rows: int) -> Array | None:
-        """Return None if a number is misspelled, or does not plainly fit the type."""
+        """Return None if a number is misspelled, or may not fit the type."""
         if body.startswith(_USUAL_OPENINGS):
             array = np.empty((rows, *self._shape), self._dtype)
-            if compiled.read_into(array, self._dtype.kind, body, body.find(b"["), len(body) - 1):
+            start, stop = body.find(b"["), len(body.rstrip(_SPACE)) - 1
+            if compiled.read_into(array, self._dtype.kind, body, start, stop):
                 return array
         try:
             values = orjson.loads(body)["instances"]

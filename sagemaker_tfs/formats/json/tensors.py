@@ -134,7 +134,7 @@ def _count(shape: Sequence[int], spec: TensorSpec, rules: Rules) -> int:
 def _from_text(numbers: NumberList, spec: TensorSpec, rules: Rules) -> Array:
     name = f"input {spec.name!r}"
     _check_convertible(spec, rules)
-    if (whole := numbers.read_whole(spec.dtype, rules.limits.tensor_elements)) is not None:
+    if (whole := numbers.read_regular(spec.dtype, rules.limits.tensor_elements)) is not None:
         return whole
     shape = numbers.shape(name, rules.max_rank)
     count = _count(shape, spec, rules)
