@@ -1,5 +1,6 @@
 """The Backend that workers use: it resolves versions in the table and calls the engines."""
 
+from collections import Counter
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -45,11 +46,11 @@ class EngineClient:
         self._table = ModelTable()
         self._links: dict[int, Link] = {}
         self._versions: dict[int, ModelVersion] = {}
+        self._tenants: Counter[int] = Counter()  # how many models each engine has
+        shared.on_change = self._forget_what_is_gone
 
     def table(self) -> ModelTable:
-        if (table := self._shared.current()) is not self._table:
-            self._table = table
-            self._forget_what_is_gone()
+        self._table = table = self._shared.current()
         return table
 
     def is_ready(self) -> bool:
@@ -77,6 +78,8 @@ class EngineClient:
             entry.engine_batches,
             listed.options or NO_OPTIONS,
         )
+        if listed.serial not in _serials(self.table().models.get(entry.name)):
+            return model  # it went meanwhile, so nothing would remove it again
         return self._versions.setdefault(listed.serial, model)
 
     def status(self, ref: ModelRef, context: RequestContext) -> serving.GetModelStatusResponse:
@@ -236,10 +239,19 @@ class EngineClient:
                 context.lap(MODEL)
         raise _no_engine(entry)
 
-    def _forget_what_is_gone(self) -> None:
-        models = self._table.models.values()
-        engines = {engine.serial for model in models for engine in model.engines}
-        versions = {version.serial for model in models for version in model.versions.values()}
-        for serial in self._links.keys() - engines:
-            self._links.pop(serial).close()
-        self._versions = {key: value for key, value in self._versions.items() if key in versions}
+    def _forget_what_is_gone(self, old: ModelEntry | None, new: ModelEntry | None) -> None:
+        self._tenants.update(engine.serial for engine in (new.engines if new else ()))
+        if old is None:
+            return
+        for serial in _serials(old) - _serials(new):
+            self._versions.pop(serial, None)
+        for engine in old.engines:
+            self._tenants[engine.serial] -= 1
+            if not self._tenants[engine.serial]:
+                del self._tenants[engine.serial]
+                for serial in self._links.keys() - self._tenants.keys():
+                    self._links.pop(serial).close()
+
+
+def _serials(entry: ModelEntry | None) -> set[int]:
+    return {version.serial for version in entry.versions.values()} if entry else set()

@@ -1,14 +1,16 @@
 """The model table: written by the supervisor, read by every worker.
 
 Workers compare one shared counter on each request, so a change is seen by all of them before
-the call that made it returns, and an unchanged table costs no system call.
+the call that made it returns, and an unchanged table costs no system call. A change to one model
+costs the same to write and to read however many others there are.
 """
 
 import errno
 import os
 import pickle
-from collections.abc import Hashable
-from contextlib import suppress
+from collections import deque
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -21,7 +23,8 @@ from sagemaker_tfs.models.options import traffic
 from sagemaker_tfs.state.counters import shared_counters
 from sagemaker_tfs.tensors.traits import Traits
 
-_GENERATION, _WRITE_ERROR = range(2)
+_GENERATION, _WRITE_ERROR, _LATEST = range(3)
+_LEAST_CHANGES = 256  # between snapshots
 
 _T = TypeVar("_T")
 _MOST_MEMOS = 1024
@@ -112,32 +115,93 @@ class ModelTable:
 
 
 class SharedTable:
+    """A snapshot, and a numbered file for each change to one model since then."""
+
     def __init__(self, folder: Path) -> None:
         self._path = folder / "table"  # in a folder that only this server's user can open
-        self._cells = shared_counters(folder / "generation", 2)
-        self._seen = 0
-        self._table = ModelTable()
+        self._cells = shared_counters(folder / "generation", 3)
+        self._seen = self._applied = 0
+        self._table = self._as_written = ModelTable()
+        self._snapshot = 0
+        self._changes: deque[int] = deque()  # those whose files are still there
+        # A reader hears of each entry that comes, goes or is replaced: the old one, then the new.
+        self.on_change: Callable[[ModelEntry | None, ModelEntry | None], None] = lambda *_: None
 
     def publish(self, table: ModelTable) -> None:
         """If this raises OSError, workers keep the table before, and fail ping."""
-        draft = self._path.with_suffix(".new")
-        try:
-            draft.write_bytes(pickle.dumps(table))
-            draft.replace(self._path)
-            self._cells[_WRITE_ERROR] = 0
-        except OSError as error:
-            self._cells[_WRITE_ERROR] = error.errno or errno.EIO
-            raise
-        finally:
-            self._cells[_GENERATION] += 1
+        with self._announcing() as number:
+            self._write_snapshot(number, table)
+
+    def publish_change(
+        self, name: str, change: ModelTable, size: int, whole: Callable[[], ModelTable]
+    ) -> None:
+        """`change` holds only the named model, or none if it is gone. `size` counts all models.
+
+        A snapshot is taken once in that many changes, so its cost for each does not grow.
+        """
+        with self._announcing() as number:
+            if number - self._snapshot > max(size, _LEAST_CHANGES):
+                self._write_snapshot(number, whole())
+            self._write(self._change_path(number), (name, change))
+            self._changes.append(number)
+            # The latest stay, so that a worker that keeps up never needs a snapshot.
+            for _ in range(2):
+                if self._changes[0] <= min(self._snapshot, number - _LEAST_CHANGES):
+                    self._change_path(self._changes.popleft()).unlink(missing_ok=True)
 
     def current(self) -> ModelTable:
+        """Each change gives a new table, though it may share `models` with the one before."""
         if (generation := self._cells[_GENERATION]) != self._seen:
             failure = self._cells[_WRITE_ERROR]
-            with suppress(FileNotFoundError):  # not even the first was written
-                self._table = pickle.loads(self._path.read_bytes())
+            with suppress(FileNotFoundError):  # the server has stopped
+                self._catch_up(self._cells[_LATEST])
+            self._table = self._as_written
             if failure:
                 problem = f"cannot write to the temporary folder (TMPDIR): {os.strerror(failure)}"
                 self._table = replace(self._table, problem=problem)
             self._seen = generation
         return self._table
+
+    def _catch_up(self, latest: int) -> None:
+        while self._applied < latest:
+            models = self._as_written.models
+            try:
+                name, change = pickle.loads(self._change_path(self._applied + 1).read_bytes())
+            except FileNotFoundError:
+                number, table = pickle.loads(self._path.read_bytes())
+                if number <= self._applied:
+                    raise
+                self._applied, self._as_written = number, table
+                for name, entry in table.models.items():
+                    self.on_change(models.get(name), entry)
+                for name in models.keys() - table.models.keys():
+                    self.on_change(models[name], None)
+            else:
+                old = models.pop(name, None)
+                models |= change.models
+                self._applied, self._as_written = self._applied + 1, replace(change, models=models)
+                self.on_change(old, models.get(name))
+
+    @contextmanager
+    def _announcing(self) -> Iterator[int]:
+        try:
+            yield (number := self._cells[_LATEST] + 1)
+            self._cells[_LATEST], self._cells[_WRITE_ERROR] = number, 0
+        except OSError as error:
+            self._cells[_WRITE_ERROR] = error.errno or errno.EIO
+            self._cells[_LATEST] = max(self._cells[_LATEST], self._snapshot)
+            raise
+        finally:
+            self._cells[_GENERATION] += 1
+
+    def _write_snapshot(self, number: int, table: ModelTable) -> None:
+        self._write(self._path, (number, table))
+        self._snapshot = number
+
+    def _write(self, path: Path, content: object) -> None:
+        draft = self._path.with_suffix(".new")
+        draft.write_bytes(pickle.dumps(content))
+        draft.replace(path)
+
+    def _change_path(self, number: int) -> Path:
+        return self._path.with_suffix(f".{number}")

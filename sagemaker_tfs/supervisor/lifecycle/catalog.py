@@ -65,10 +65,13 @@ class Catalog:
             found |= dict.fromkeys(served.script.keepers if served.script else ())
         return list(found)
 
-    def publish(self) -> None:
-        """A table that cannot be written fails ping, and is tried again until it can."""
+    def publish(self, name: str | None = None) -> None:
+        """Give a name if only that model has changed.
+
+        A table that cannot be written fails ping, and is tried again until it can.
+        """
         with self._lock:
-            self._write()
+            self._write(None if self.write_error else name)
             if self.write_error and not self._is_retrying:
                 log.error("cannot write the model table, so ping fails: %s", self.write_error)
                 self._is_retrying = True
@@ -84,19 +87,25 @@ class Catalog:
                     log.info("the model table is written again")
                     return
 
-    def _write(self) -> None:
-        entries = {
-            name: _entry(served, self._workspace.settings.engine.batches)
-            for name, served in self.models.copy().items()
-        }
-        restarts = dict(self._workspace.restarts)
+    def _write(self, name: str | None = None) -> None:
         try:
-            self._shared.publish(
-                ModelTable(self.phase, self._problem(), entries, self.default_model, restarts)
-            )
+            if name is None:
+                self._shared.publish(self._whole_table())
+            else:
+                change = self._table({name: served} if (served := self.models.get(name)) else {})
+                self._shared.publish_change(name, change, len(self.models), self._whole_table)
             self.write_error = None
         except OSError as error:
             self.write_error = error
+
+    def _whole_table(self) -> ModelTable:
+        return self._table(self.models.copy())
+
+    def _table(self, models: dict[str, Served]) -> ModelTable:
+        batches = self._workspace.settings.engine.batches
+        entries = {name: _entry(served, batches) for name, served in models.items()}
+        restarts = dict(self._workspace.restarts)
+        return ModelTable(self.phase, self._problem(), entries, self.default_model, restarts)
 
     def _problem(self) -> str | None:
         if self.phase != "serving":

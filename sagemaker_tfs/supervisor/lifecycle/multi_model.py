@@ -67,10 +67,10 @@ class MultiModel:
                 raise errors.Conflict(f"Model {name} is already loaded.")
             try:
                 self._catalog.models[name] = self._load(name, url, undo)
-                self._catalog.publish()
+                self._catalog.publish(name)
                 if failure := self._catalog.write_error:  # so no worker knows of the model
                     del self._catalog.models[name]
-                    self._catalog.publish()
+                    self._catalog.publish(name)
                     raise failure
             except OSError as error:
                 if error.errno not in (errno.ENOSPC, errno.EDQUOT):
@@ -91,7 +91,7 @@ class MultiModel:
 
     def _unload(self, name: str, served: Served) -> None:
         del self._catalog.models[name]
-        self._catalog.publish()
+        self._catalog.publish(name)
         if served.script and served.script is not self._shared_script:
             served.script.stop()
         self._hosts.leave(name)

@@ -115,5 +115,5 @@ class Watcher:
 
     def _publish(self, served: Served, model: StagedModel, change: str) -> None:
         served.model = model
-        self._catalog.publish()
+        self._catalog.publish(model.name)
         log.info("model %r: %s", model.name, change)
