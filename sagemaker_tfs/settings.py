@@ -30,6 +30,7 @@ _SWITCHES = {
 }
 _INT32_MAX = 2**31 - 1
 _MOST_REST_THREADS = 128
+_MOST_LOADED_MODELS = 16_384
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,12 @@ class Batching:
     timeout_micros: int
     threads: int
     max_enqueued: int
+
+
+@dataclass(frozen=True)
+class OnDemand:
+    most_loaded: int
+    idle_seconds: float | None
 
 
 @dataclass(frozen=True)
@@ -91,6 +98,7 @@ class Settings:
     default_model: str | None
     model_options: str | None  # the text of a serving.toml, for every model
     multi_model: bool
+    on_demand: OnDemand | None
     batch_transform: bool
     watch: bool
     warm_up: bool
@@ -114,6 +122,15 @@ class Settings:
     batching: Batching | None
     limits: Limits
     execution_parameters: dict[str, int | str] = field(hash=False)
+
+    @property
+    def loads_on_request(self) -> bool:
+        return self.multi_model or self.on_demand is not None
+
+    @property
+    def max_waiting_for_loads(self) -> int:
+        """In each worker, beside those that run or wait for a slot."""
+        return self.max_running + self.max_waiting if self.on_demand else 0
 
     @property
     def max_relayed(self) -> int:
@@ -177,6 +194,7 @@ class Variables:
 def load(env: Variables) -> Settings:
     cpus = resources.cpu_count()
     multi_model = env.switch("SAGEMAKER_MULTI_MODEL")
+    on_demand = None if multi_model else _on_demand(env)  # there, SageMaker does the evicting
     batch_transform = env.switch("SAGEMAKER_BATCH")
     timeout = _timeout(env)
     engine = _engine(env)
@@ -193,10 +211,11 @@ def load(env: Variables) -> Settings:
         port=port,
         grpc_port=_grpc_port(env, port, safe_ports),
         safe_ports=safe_ports,
-        model_name=_model_name(env, multi_model),
+        model_name=_model_name(env, multi_model, bool(on_demand)),
         default_model=env.text("SAGEMAKER_TFS_DEFAULT_MODEL_NAME"),
         model_options=env.text("SAGEMAKER_TFS_MODEL_OPTIONS"),
         multi_model=multi_model,
+        on_demand=on_demand,
         batch_transform=batch_transform,
         watch=env.switch("SAGEMAKER_TFS_WATCH"),
         warm_up=env.switch("SAGEMAKER_TFS_WARMUP", True),
@@ -238,12 +257,24 @@ def load_limits(env: Variables) -> Limits:
     )
 
 
-def _model_name(env: Variables, multi_model: bool) -> str | None:
+def _on_demand(env: Variables) -> OnDemand | None:
+    if not env.switch("SAGEMAKER_TFS_ON_DEMAND"):
+        return None
+    most = _MOST_LOADED_MODELS
+    return OnDemand(
+        most_loaded=env.integer("SAGEMAKER_TFS_MAX_LOADED_MODELS", most, high=most),
+        idle_seconds=env.number("SAGEMAKER_TFS_IDLE_SECONDS", 0, low=0) or None,
+    )
+
+
+def _model_name(env: Variables, multi_model: bool, on_demand: bool) -> str | None:
     variable = "SAGEMAKER_TFS_MODEL_NAME"
     if (name := env.text(variable)) is None:
         return None
     if multi_model:
         env.refuse(variable, "unset on a multi-model endpoint, where each load names its model")
+    if on_demand:
+        env.refuse(variable, "unset with --on-demand, where each model has its folder's name")
     if not name.isprintable() or name in (".", "..") or {"/", ":"} & set(name):
         env.refuse(variable, "a name that can stand in a URL's path, without / or :")
     return name

@@ -14,6 +14,7 @@ _OPTIONS = {
     "--grpc-port": "SAGEMAKER_TFS_GRPC_PORT",
     "--engine": "SAGEMAKER_TFS_ENGINE",
     "--watch": "SAGEMAKER_TFS_WATCH",
+    "--on-demand": "SAGEMAKER_TFS_ON_DEMAND",
 }
 
 
@@ -35,6 +36,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--watch",
         "follow changes to versions, labels, [traffic] and code/",
+        action="store_const",
+        const="true",
+    )
+    add(
+        "--on-demand",
+        "load each model when it is first called, and evict the least recently used",
         action="store_const",
         const="true",
     )

@@ -1,6 +1,6 @@
 """The one object that goes wherever a request does."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Mapping
 from functools import partial
 from time import monotonic
 from typing import Protocol, TypeVar
@@ -27,6 +27,8 @@ class RequestContext:
     is_abandoned = False  # it has had its error, or its client has gone
     has_changed_state = False  # of a model, so it must not be told to try again
     slots: Slots | None = None  # once it holds one
+    is_nested = False  # a script's call, on behalf of another request
+    pins: Mapping[Hashable, Callable[[], None]] = {}  # on models, each with its release
     _lingering = 0
     _afterwards: tuple[Callable[[], object], ...] = ()
 
@@ -103,9 +105,13 @@ class RequestContext:
             action(*arguments)
 
     def end(self) -> None:
-        """Give its memory back. Whoever sends the reply counts that."""
+        """Give its memory and its models back. Whoever sends the reply counts that."""
         if self._lingering or self.holding.size > UNCOUNTED:
             self.when_settled(self.holding.release)
+        if self.pins:
+            releases, self.pins = self.pins.values(), {}
+            for release in releases:
+                self.when_settled(release)
 
     def _settle(self) -> None:
         self._lingering -= 1

@@ -30,7 +30,7 @@ _T = TypeVar("_T")
 _Reply = TypeVar("_Reply", bound=Message)
 
 
-def _no_engine(entry: ModelEntry) -> Unavailable:
+def no_engine(entry: ModelEntry) -> Unavailable:
     return Unavailable(f"the engine of model {entry.name!r} is down and is being restarted")
 
 
@@ -56,6 +56,18 @@ class EngineClient:
     def is_ready(self) -> bool:
         """The one method that any thread may call."""
         return self._table.problem is None
+
+    def is_model_ready(self, ref: ModelRef) -> bool:
+        entry = self.table().find(ref)
+        entry.resolve(ref)
+        return bool(entry.engines)
+
+    def known_models(self, context: RequestContext) -> dict[str, bool]:
+        """List every model that can be called, by name, with whether it is loaded."""
+        return dict.fromkeys(sorted(self.table().models), True)
+
+    def hold(self, name: str, context: RequestContext) -> None:
+        """Under --on-demand, load a model and keep it in the table until the request has ended."""
 
     def metadata(self, ref: ModelRef, context: RequestContext) -> ModelVersion:
         entry, version = self._resolve(ref, context)
@@ -167,7 +179,7 @@ class EngineClient:
     def lend(self, entry: ModelEntry) -> EngineAddress:
         """Pick an engine for a script to call, and count it as busy until `give_back`."""
         if not entry.engines:
-            raise _no_engine(entry)
+            raise no_engine(entry)
         engine = self._balancer.ranked(entry.engines)[0]
         self._in_flight.add(engine.serial, 1)
         return engine
@@ -237,7 +249,7 @@ class EngineClient:
             finally:
                 context.when_settled(self._in_flight.add, engine.serial, -1)
                 context.lap(MODEL)
-        raise _no_engine(entry)
+        raise no_engine(entry)
 
     def _forget_what_is_gone(self, old: ModelEntry | None, new: ModelEntry | None) -> None:
         self._tenants.update(engine.serial for engine in (new.engines if new else ()))

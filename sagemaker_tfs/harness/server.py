@@ -83,6 +83,7 @@ def running(
         "SAGEMAKER_BATCH": "",
         "SAGEMAKER_TFS_GRPC_PORT": "",
         "SAGEMAKER_MULTI_MODEL": "",
+        "SAGEMAKER_TFS_ON_DEMAND": "",
         "SAGEMAKER_TFS_WATCH": "",
         **variables,
         "SAGEMAKER_TFS_HOST": "127.0.0.1",

@@ -17,8 +17,8 @@ ONLY_WEIGHTS = (
     "it holds only weights, and no model. Load them into the model's own code, "
     "and export a SavedModel"
 )
-_KERAS_SUFFIXES = (".keras", ".h5", ".hdf5")
-_NEVER_SEARCHED = ("__MACOSX", "__pycache__", "lost+found", "node_modules")
+KERAS_SUFFIXES = (".keras", ".h5", ".hdf5")
+NEVER_SEARCHED = ("__MACOSX", "__pycache__", "lost+found", "node_modules")
 EXPORT_FOLDERS = ("variables", "assets", "assets.extra")
 _FILES_SHOWN = 10
 
@@ -128,7 +128,7 @@ def version_folders(folder: Path) -> Iterator[tuple[int, Path]]:
 
 
 def importable_kind(path: Path) -> str | None:
-    if path.suffix.lower() in _KERAS_SUFFIXES:
+    if path.suffix.lower() in KERAS_SUFFIXES:
         return None if _why_no_keras_model(path) else "Keras"
     if path.suffix.lower() == ".pb" and sniffing.is_graph(path):
         return FROZEN
@@ -140,7 +140,7 @@ def import_name(source: Path) -> str:
 
 
 def _why_no_keras_model(path: Path) -> str | None:
-    if path.suffix.lower() not in _KERAS_SUFFIXES:
+    if path.suffix.lower() not in KERAS_SUFFIXES:
         return None
     attributes = sniffing.hdf5_attributes(path)
     if attributes is not None and "model_config" in attributes:
@@ -171,7 +171,7 @@ def _search(folder: Path, layout: Layout, seen: frozenset[Path], beside_versions
         _add_model(folder, versions, layout)
     elif folder == layout.root / "code":
         return
-    passed_over = {*_NEVER_SEARCHED, *(EXPORT_FOLDERS if is_export else ())}
+    passed_over = {*NEVER_SEARCHED, *(EXPORT_FOLDERS if is_export else ())}
     for child in children:
         if not os.path.isdir(child):
             if not versions and not is_export:

@@ -21,6 +21,7 @@ from sagemaker_tfs.formats.options import ModelOptions
 from sagemaker_tfs.models.names import ModelRef
 from sagemaker_tfs.models.options import traffic
 from sagemaker_tfs.state.counters import shared_counters
+from sagemaker_tfs.state.pins import Seat
 from sagemaker_tfs.tensors.traits import Traits
 
 _GENERATION, _WRITE_ERROR, _LATEST = range(3)
@@ -63,6 +64,7 @@ class ModelEntry:
     script: ScriptAddress | None
     script_hint: str
     weights: traffic.Weights = field(default_factory=dict)
+    seat: Seat | None = None  # under --on-demand
 
     def resolve(self, ref: ModelRef, request_id: str = "") -> int:
         if ref.label is not None:
@@ -91,6 +93,7 @@ class ModelTable:
     models: dict[str, ModelEntry] = field(default_factory=dict)
     default_model: str | None = None  # None on a multi-model server
     restarts: dict[str, int] = field(default_factory=dict)
+    is_on_demand: bool = False
 
     @cached_property
     def memo(self) -> dict[Hashable, Any]:
@@ -108,6 +111,8 @@ class ModelTable:
             return entry
         if not self.models and self.phase != "serving":
             raise Unavailable(self.problem)
+        if self.is_on_demand:  # where a request pins a model before it looks here
+            raise Unavailable(f"model {quoted(ref.name)} was unloaded after a fault; try again")
         if self.default_model is None:
             raise NotFound(f"Model {ref.name[:1024]} is not loaded yet.")
         kind = NotFound if ref.label is None else InvalidInput  # as in TF Serving

@@ -10,6 +10,7 @@ import tempfile
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from sagemaker_tfs.errors import ServingError, SetupError
@@ -23,6 +24,8 @@ from sagemaker_tfs.supervisor.lifecycle import control, single_model
 from sagemaker_tfs.supervisor.lifecycle.catalog import Catalog
 from sagemaker_tfs.supervisor.lifecycle.multi_model import MultiModel
 from sagemaker_tfs.supervisor.lifecycle.watcher import Watcher
+from sagemaker_tfs.supervisor.on_demand import asking
+from sagemaker_tfs.supervisor.on_demand.loader import Loader
 from sagemaker_tfs.supervisor.processes.children import Children, in_background
 from sagemaker_tfs.supervisor.processes.front_end import FrontEndKeeper
 from sagemaker_tfs.supervisor.workspace import Workspace
@@ -116,8 +119,12 @@ def _start(workspace: Workspace, catalog: Catalog) -> None:
         workspace.assignments = launch.assign(workspace.program, settings, workspace.children)
         if settings.multi_model:
             models = MultiModel(workspace, catalog)
-            control.start(workspace.folder / SOCKET_NAME, models)
+            control.start(workspace.folder / SOCKET_NAME, partial(control.answer, models))
             summary = models.start(origin)
+        elif settings.on_demand:
+            loader = Loader(workspace, catalog, settings.on_demand)
+            control.start(workspace.folder / SOCKET_NAME, partial(asking.answer, loader))
+            summary = loader.start(origin)
         else:
             summary = single_model.start(workspace, catalog, origin)
     except Exception as error:

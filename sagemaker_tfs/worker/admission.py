@@ -42,6 +42,7 @@ class Gate:
         self._variable = deadline_variable
         self.running = 0  # with the work that goes on for requests that have ended
         self._aside = self._streams = 0
+        self._returning = 0  # from `aside`. They wait at the front, and take no other request's place.
         self._waiting: deque[Any] = deque()
         self._inside: dict[Any, RequestContext] = {}  # by greenlet
         self._loop = gevent.get_hub().loop
@@ -123,6 +124,8 @@ class Gate:
     def leave(self) -> None:
         if self._waiting and self.running <= self._max_running:
             self._waiting.popleft().set()  # the slot passes on, first come first served
+            if self._returning:
+                self._returning -= 1
         else:
             self.running -= 1
 
@@ -188,8 +191,9 @@ class Gate:
     def _wait_for_slot(self, is_returning: bool = False) -> None:
         turn = Event()
         if is_returning:
-            self._waiting.appendleft(turn)
-        elif len(self._waiting) < self._max_waiting:
+            self._waiting.insert(self._returning, turn)
+            self._returning += 1
+        elif len(self._waiting) - self._returning < self._max_waiting:
             self._waiting.append(turn)
         else:
             raise Overloaded(
@@ -203,4 +207,5 @@ class Gate:
                 self.leave()
             else:
                 self._waiting.remove(turn)
+                self._returning -= is_returning
             raise

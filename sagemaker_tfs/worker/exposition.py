@@ -50,6 +50,8 @@ class Page:
         for labels, cells in series:
             counts = np.cumsum(cells[:-1]).tolist()
             lines = template % (*counts, counts[-1], int(cells[-1]) / scale)
+            if not labels:
+                lines = lines.replace(",@", "").replace("{@}", "")
             self._add(lines.replace("@", _joined(labels)))
 
     def finish(self) -> bytes:

@@ -17,6 +17,7 @@ from gevent.lock import Semaphore
 
 from sagemaker_tfs.core.context import STAGES, RequestContext
 from sagemaker_tfs.state.counters import shared_counters
+from sagemaker_tfs.state.load_counts import LOAD_SECONDS, OUTCOMES, REASONS, LoadCounts
 from sagemaker_tfs.state.table import ModelTable
 from sagemaker_tfs.tensors.dtypes import Array
 from sagemaker_tfs.worker.exposition import Labels, Page, let_others_run
@@ -33,6 +34,7 @@ _ROWS_AT_ONCE = 500
 _BATCHES = "batches"
 _IN_FLIGHT = 0
 _DROPPED_LINES = {"stdout": 1, "stderr": 2}
+_WAITS = slice(3, 3 + len(LOAD_SECONDS) + 2)  # a histogram
 _Key = tuple[str, str, str, int]  # model, version, protocol, status
 
 
@@ -67,8 +69,9 @@ class _Rows:
 
 class Metrics:
     def __init__(
-        self, folder: Path, slot: int, workers: int, table: Callable[[], ModelTable]
+        self, folder: Path, slot: int, workers: int, table: Callable[[], ModelTable], loads: LoadCounts | None = None
     ) -> None:
+        self._loads = loads
         self._folder = folder
         self._workers = workers
         self._table = table
@@ -100,6 +103,11 @@ class Metrics:
         self._cells[start + bisect_left(_BATCH_ROWS, rows)] += 1
         self._cells[start + _HISTOGRAM - 1] += rows
 
+    def record_wait(self, seconds: float) -> None:
+        cells = self._cells[_WAITS]
+        cells[bisect_left(LOAD_SECONDS, seconds)] += 1
+        cells[-1] += floor(seconds * 1e9)
+
     def render(self) -> bytes:
         """Other requests run meanwhile."""
         with self._rendering:
@@ -120,6 +128,8 @@ class Metrics:
                 "The workers' lines that were dropped, since nothing read them.",
                 (({"stream": name}, singles[at]) for name, at in _DROPPED_LINES.items()),
             )
+            if self._loads:
+                _add_loads(page, self._loads, singles[_WAITS])
             return page.finish()
 
     def _summed(self) -> tuple[Array, dict[_Key, Array]]:
@@ -143,6 +153,18 @@ def worker_restarts(folder: Path) -> memoryview:
 
 def _empty_row() -> Array:
     return np.zeros(_ROW, np.int64)
+
+
+def _add_loads(page: Page, loads: LoadCounts, waits: Array) -> None:
+    outcomes = (({"outcome": outcome}, loads[outcome]) for outcome in OUTCOMES)
+    page.counter("model_loads", "Loads that were tried.", outcomes)
+    reasons = (({"reason": reason}, loads[reason]) for reason in REASONS)
+    page.counter("model_evictions", "Models that were unloaded.", reasons)
+    for name, text, cells in (
+        ("model_load_seconds", "Time to make room and load.", np.array(loads.durations)),
+        ("load_wait_seconds", "Time that requests waited for a load.", waits),
+    ):
+        page.histogram(name, text, LOAD_SECONDS, 1e9, [({}, cells)])
 
 
 def _add_requests(page: Page, totals: dict[_Key, Array]) -> None:

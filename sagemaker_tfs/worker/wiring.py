@@ -8,6 +8,7 @@ from sagemaker_tfs.core.backend import Backend
 from sagemaker_tfs.core.inference import Inference, Relay
 from sagemaker_tfs.engine_client.batching import Batcher
 from sagemaker_tfs.engine_client.client import EngineClient
+from sagemaker_tfs.engine_client.on_demand import OnDemandClient
 from sagemaker_tfs.formats.json.tensors import Rules
 from sagemaker_tfs.protocols import kserve, sagemaker, tfs
 from sagemaker_tfs.protocols.interface import Lane, Resources
@@ -15,6 +16,7 @@ from sagemaker_tfs.scripts.client import ScriptClient
 from sagemaker_tfs.settings import Settings
 from sagemaker_tfs.state.control import ControlClient
 from sagemaker_tfs.state.counters import InFlight, shared_counters
+from sagemaker_tfs.state.load_counts import LoadCounts
 from sagemaker_tfs.state.table import SharedTable
 from sagemaker_tfs.transport.threads import Threads
 from sagemaker_tfs.worker import tracing
@@ -33,10 +35,7 @@ class Wiring:
     def __init__(self, settings: Settings, folder: Path, slot: int) -> None:
         in_flight = InFlight(folder, settings.workers)
         in_flight.act_as(slot)
-        engines = EngineClient(
-            SharedTable(folder), in_flight, settings.max_running + 8, settings.max_relayed
-        )
-        metrics = Metrics(folder, slot, settings.workers, engines.table)
+        engines, metrics = _engines_and_metrics(settings, folder, in_flight)
         self.settings = settings
         self.folder, self.slot = folder, slot
         cells = shared_counters(folder / "request-memory", settings.workers)
@@ -55,6 +54,19 @@ class Wiring:
         self.resources = Resources(
             settings, engines.table, inference, engines, scripts, ControlClient(folder)
         )
+
+
+def _engines_and_metrics(
+    settings: Settings, folder: Path, in_flight: InFlight
+) -> tuple[EngineClient, Metrics]:
+    slot, threads = in_flight.worker, settings.max_running + 8
+    if not settings.on_demand:
+        engines = EngineClient(SharedTable(folder), in_flight, threads, settings.max_relayed)
+        return engines, Metrics(folder, slot, settings.workers, engines.table)
+    client = OnDemandClient(settings, folder, in_flight, threads)
+    metrics = Metrics(folder, slot, settings.workers, client.table, LoadCounts(folder))
+    client.on_waited = metrics.record_wait
+    return client, metrics
 
 
 def _inference(settings: Settings, engines: EngineClient, metrics: Metrics) -> Inference:

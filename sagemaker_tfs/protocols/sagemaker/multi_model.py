@@ -2,6 +2,7 @@
 
 import base64
 from bisect import bisect_right
+from collections.abc import Callable
 from urllib.parse import parse_qs
 
 from sagemaker_tfs.errors import InvalidInput, quoted
@@ -45,20 +46,23 @@ class Models:
         return json_reply(_summary(self._resources.table().find(ModelRef(name))))
 
     def page(self, request: Request) -> Reply:
-        """The token is the last name sent, so loads between pages neither skip nor repeat any."""
-        token = parse_qs(request.environ["QUERY_STRING"]).get("next_page_token", [""])[-1]
-        try:
-            after = base64.b16decode(token).decode()
-        except ValueError:
-            raise InvalidInput(f"expected a reply's nextPageToken, got {quoted(token)}") from None
         models = self._resources.table().models
-        names = sorted(models)
-        start = bisect_right(names, after)
-        shown = names[start : start + _PAGE_SIZE]
-        reply: dict[str, object] = {"models": [_summary(models[name]) for name in shown]}
-        if start + _PAGE_SIZE < len(names):
-            reply["nextPageToken"] = base64.b16encode(shown[-1].encode()).decode()
-        return json_reply(reply)
+        return paged(request, sorted(models), lambda name: _summary(models[name]))
+
+
+def paged(request: Request, names: list[str], describe: Callable[[str], object]) -> Reply:
+    """The token is the last name sent, so loads between pages neither skip nor repeat any."""
+    token = parse_qs(request.environ["QUERY_STRING"]).get("next_page_token", [""])[-1]
+    try:
+        after = base64.b16decode(token).decode()
+    except ValueError:
+        raise InvalidInput(f"expected a reply's nextPageToken, got {quoted(token)}") from None
+    start = bisect_right(names, after)
+    shown = names[start : start + _PAGE_SIZE]
+    reply: dict[str, object] = {"models": list(map(describe, shown))}
+    if start + _PAGE_SIZE < len(names):
+        reply["nextPageToken"] = base64.b16encode(shown[-1].encode()).decode()
+    return json_reply(reply)
 
 
 def check_model_name(name: str) -> None:

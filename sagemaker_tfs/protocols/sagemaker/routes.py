@@ -6,7 +6,7 @@ from functools import partial
 from sagemaker_tfs.errors import NotFound, OutOfResources, Unavailable, quoted
 from sagemaker_tfs.models import faults
 from sagemaker_tfs.protocols.interface import UNKNOWN, Lane, Request, Resources, Route, probe
-from sagemaker_tfs.protocols.sagemaker import runtime_api
+from sagemaker_tfs.protocols.sagemaker import on_demand, runtime_api
 from sagemaker_tfs.protocols.sagemaker.dispatch import invoke
 from sagemaker_tfs.protocols.sagemaker.multi_model import Models
 from sagemaker_tfs.transport.replies import Reply, error_reply, json_reply
@@ -27,7 +27,7 @@ def routes(resources: Resources) -> Iterator[Route]:
     on_runtime_error: _OnError = runtime_api.model_error
     if settings.multi_model:
         on_error, on_runtime_error = _with_507(on_error), _with_507(on_runtime_error)
-    invocation = {"POST": partial(invoke, resources)}
+    invocation = {"POST": partial(on_demand.invoke if settings.on_demand else invoke, resources)}
     yield probe("/ping", GET=ping, POST=ping)
     yield probe("/execution-parameters", GET=lambda _: json_reply(settings.execution_parameters))
     yield Route("/invocations", _LABEL, invocation, on_error=on_error)
@@ -39,6 +39,10 @@ def routes(resources: Resources) -> Iterator[Route]:
         yield Route(path, _LABEL, handlers, on_error=on_runtime_error)
     if not settings.multi_model:
         yield Route("/models", UNKNOWN, {"*": _needs_multi_model}, Lane.NONE, is_prefix=True)
+        if settings.on_demand:
+            yield Route("/models/{name}/invoke", _LABEL, invocation)
+            listing = {"GET": partial(on_demand.page, resources)}
+            yield Route("/models", "management", listing, Lane.MANAGEMENT)
         return
     models = Models(resources)
     yield Route("/models/{name}/invoke", _LABEL, invocation, on_error=on_error)

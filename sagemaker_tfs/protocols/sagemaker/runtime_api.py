@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from sagemaker_tfs.errors import Conflict, InvalidInput
 from sagemaker_tfs.protocols.interface import Request, Resources
-from sagemaker_tfs.protocols.sagemaker import dispatch
+from sagemaker_tfs.protocols.sagemaker import dispatch, on_demand
 from sagemaker_tfs.protocols.sagemaker.multi_model import check_model_name
 from sagemaker_tfs.transport.replies import Reply, as_serving_error
 
@@ -22,7 +22,8 @@ _EVENT_HEADERS = b"".join(
 
 def invoke(resources: Resources, request: Request, endpoint: str) -> Reply:
     name = _target(resources, request) if resources.settings.multi_model else None
-    reply = dispatch.invoke(resources, request, name)
+    answer = on_demand.invoke if resources.settings.on_demand else dispatch.invoke
+    reply = answer(resources, request, name)
     reply.headers["X-Amzn-Invoked-Production-Variant"] = "AllTraffic"
     return reply
 

@@ -64,7 +64,7 @@ def _context_fields(
         request.environ,
     )
     return [
-        invocation.ref.name if settings.multi_model else attributes.model_name,
+        invocation.ref.name if settings.loads_on_request else attributes.model_name,
         attributes.model_version,
         attributes.method,
         tfs_uri.rest_uri(engine.rest_port, invocation.ref.name, attributes),

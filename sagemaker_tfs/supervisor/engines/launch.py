@@ -141,7 +141,7 @@ def flags(
 
 def environment(settings: Settings, assignment: Assignment) -> dict[str, str]:
     defaults = {"OMP_NUM_THREADS": "1"}
-    if settings.multi_model:  # or the first engine would take all of a GPU's memory
+    if settings.loads_on_request:  # or the first engine would take all of a GPU's memory
         defaults["TF_FORCE_GPU_ALLOW_GROWTH"] = "true"
     if assignment.expects_gpu:  # or the embedded engine would hide why it gave up on the GPU
         defaults["TF_CPP_MIN_LOG_LEVEL"] = "0"
@@ -150,7 +150,7 @@ def environment(settings: Settings, assignment: Assignment) -> dict[str, str]:
 
 
 def _check_extra_args(settings: Settings) -> None:
-    reloads = settings.multi_model or settings.watch
+    reloads = settings.loads_on_request or settings.watch
     for argument in settings.engine.extra_args:
         name, _, value = argument.removeprefix("--").partition("=")
         is_positive = value.isdigit() and value.strip("0") != ""

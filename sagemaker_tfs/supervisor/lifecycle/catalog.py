@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from sagemaker_tfs.state.pins import Seat
 from sagemaker_tfs.state.table import ModelEntry, ModelTable, SharedTable
 from sagemaker_tfs.supervisor.engines.group import EngineGroup
 from sagemaker_tfs.supervisor.lifecycle.staging import StagedModel
@@ -29,6 +30,7 @@ class Served:
     script: ScriptGroup | None
     script_hint: str
     scratch: Path | None = None
+    seat: Seat | None = None
 
 
 class Catalog:
@@ -102,15 +104,20 @@ class Catalog:
         return self._table(self.models.copy())
 
     def _table(self, models: dict[str, Served]) -> ModelTable:
-        batches = self._workspace.settings.engine.batches
-        entries = {name: _entry(served, batches) for name, served in models.items()}
-        restarts = dict(self._workspace.restarts)
-        return ModelTable(self.phase, self._problem(), entries, self.default_model, restarts)
+        settings = self._workspace.settings
+        return ModelTable(
+            self.phase,
+            self._problem(),
+            {name: _entry(served, settings.engine.batches) for name, served in models.items()},
+            self.default_model,
+            dict(self._workspace.restarts),
+            is_on_demand=bool(settings.on_demand),
+        )
 
     def _problem(self) -> str | None:
         if self.phase != "serving":
             return ModelTable.problem if self.phase == "starting" else "the server is shutting down"
-        if self._workspace.settings.multi_model:  # one model's trouble is not the server's
+        if self._workspace.settings.loads_on_request:  # one model's trouble is not the server's
             return None
         down = [keeper.name for keeper in self.keepers() if not keeper.up]
         return f"{down[0]} is down and is being restarted" if down else None
@@ -128,4 +135,5 @@ def _entry(served: Served, engine_batches: bool) -> ModelEntry:
         script=served.script.address() if served.script else None,
         script_hint=served.script_hint,
         weights=model.weights,
+        seat=served.seat,
     )

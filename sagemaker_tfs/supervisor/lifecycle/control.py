@@ -3,6 +3,7 @@
 import logging
 import socket
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from sagemaker_tfs.transport.messages import Peer
 log = logging.getLogger(__name__)
 
 
-def start(path: Path, models: MultiModel) -> None:
+def start(path: Path, on_connection: Callable[[socket.socket], None]) -> None:
     listener = socket.socket(socket.AF_UNIX)
     listener.bind(str(path))
     listener.listen(1024)
@@ -22,7 +23,7 @@ def start(path: Path, models: MultiModel) -> None:
     def accept() -> None:
         while True:
             try:
-                in_background(_answer, listener.accept()[0], models)
+                in_background(on_connection, listener.accept()[0])
             except (OSError, RuntimeError) as error:  # out of descriptors, or of threads
                 log.error("cannot take a load or an unload just now: %s", error)
                 time.sleep(1)
@@ -30,7 +31,7 @@ def start(path: Path, models: MultiModel) -> None:
     in_background(accept)
 
 
-def _answer(connection: socket.socket, models: MultiModel) -> None:
+def answer(models: MultiModel, connection: socket.socket) -> None:
     with connection, suppress(OSError):
         peer = Peer(connection)
         command, *arguments = peer.receive()

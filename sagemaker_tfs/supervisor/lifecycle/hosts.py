@@ -4,11 +4,14 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from typing import Literal
 
+import psutil
+
 from sagemaker_tfs import errors
+from sagemaker_tfs.settings import MEGABYTE
 from sagemaker_tfs.supervisor.engines.group import EngineGroup
 from sagemaker_tfs.supervisor.lifecycle import memory
 from sagemaker_tfs.supervisor.lifecycle.catalog import Served
@@ -32,6 +35,11 @@ class Tenant:
     state: Literal["loading", "loaded", "moving", "leaving"] = "loading"
     host: "Host | None" = None
     served: Served | None = None
+
+    @property
+    def latest(self) -> StagedModel:
+        """With what --watch has changed since the load."""
+        return self.served.model if self.served else self.model
 
     @property
     def caller(self) -> ScriptGroup | None:
@@ -78,6 +86,9 @@ class Hosts:
         self._empty_size = 0  # of a group with no model, as measured
         self.lock = threading.Condition()  # guards every host and tenant too
         self.on_failure: Callable[[Host, str], None] = lambda *_: None
+        # Takes a model's name and size, and a placement that it may try again after making room.
+        self.with_room: Callable[[str, int, Callable[[], Host]], Host] = lambda _, __, step: step()
+        self.keeps_empty = False  # shared engines, until `stop_empty`
 
     def __iter__(self) -> Iterator[Host]:
         return iter(self._hosts.copy())
@@ -85,6 +96,10 @@ class Hosts:
     @property
     def only_one(self) -> bool:
         return self._workspace.program.kind == "neuron"  # two engines cannot hold the same cores
+
+    @property
+    def tenant_count(self) -> int:
+        return len(self._tenants)
 
     def spare(self, host: Host) -> int:
         """Return what its engines have kept of unloaded models. Later loads there reuse it."""
@@ -96,17 +111,37 @@ class Hosts:
         if kept := _needs(size, max(map(self.spare, self), default=0))[0]:
             self._guard.check(name, kept)
 
+    def check_could_fit(self, name: str, size: int) -> None:
+        """Raise NoRoom if there would be none even with every other model and script gone."""
+        if self._guard.would_fit(size, size):
+            return
+        held = sum(host.group.memory() for host in self)
+        held += sum(_script_memory(tenant) for tenant in list(self._tenants.values()))
+        engines = min(self._empty_size or self._engine_size, self._engine_size)
+        # Memory in flux would be counted as the server's own.
+        if self._guard.has_reservations or self._guard.would_fit(engines + size - held, size):
+            return
+        raise memory.NoRoom(
+            f"Memory exhausted: model {name} needs about {size // MEGABYTE} MB, and twice that "
+            "while it loads, which would not fit even with no other model loaded"
+        )
+
     def load(self, tenant: Tenant, alone: bool) -> bool:
         """Place and load a model, and return whether its engines grew for it.
 
         `settle` or `leave` must follow unless this fails.
         """
-        with ExitStack() as reservation:
+
+        def place() -> Host:
             with self.lock:
                 host = self._place(tenant, alone and not self.only_one, reservation)
                 host.add(tenant)
                 tenant.state = "loading"
                 self._tenants[tenant.model.name] = tenant
+                return host
+
+        with ExitStack() as reservation:
+            host = self.with_room(tenant.model.name, tenant.size, place)
             try:
                 self._start_empty(host)
                 before = host.group.memory() if len(host.tenants) > 1 else 0
@@ -143,12 +178,24 @@ class Hosts:
                     return
         host.group.stop()
 
+    def stop_empty(self, after: float = 0) -> bool:
+        """Stop the engines that have had no model for this long. Return whether there were any."""
+        with self.lock:
+            since = time.monotonic() - after
+            empty = [h for h in self if not (h.tenants or h.is_closed) and h.changed <= since]
+            for host in empty:
+                host.is_closed = True
+                self._hosts.remove(host)
+        for host in empty:
+            host.group.stop()
+        return bool(empty)
+
     def close(self, host: Host) -> list[Tenant]:
         """Return its loaded models, to be moved. Hold the lock, and call `finish_move` later."""
         host.is_closed = True
         tenants = [tenant for tenant in host.tenants.values() if tenant.state == "loaded"]
         for tenant in tenants:
-            tenant.state = "moving"
+            tenant.state, tenant.model = "moving", tenant.latest
         return tenants
 
     def retire(self, host: Host) -> None:
@@ -258,10 +305,22 @@ class Hosts:
             raise
 
     def _remove_if_last(self, host: Host, name: str) -> bool:
+        is_healthy = host.group.is_started and not host.failures
+        if self.keeps_empty and is_healthy and not host.is_private:
+            return False
         if is_last := host.tenants.keys() == {name}:
             host.is_closed = True
             self._hosts.remove(host)
         return is_last
+
+
+def _script_memory(tenant: Tenant) -> int:
+    total = 0
+    script = tenant.script
+    for keeper in script.keepers if script else ():
+        with suppress(psutil.Error):
+            total += memory.used_by(psutil.Process(keeper.child.process.pid)) if keeper.child else 0
+    return total
 
 
 def _needs(size: int, spare: int) -> tuple[int, int]:

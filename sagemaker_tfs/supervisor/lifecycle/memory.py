@@ -55,6 +55,20 @@ class MemoryGuard:
                 self._kept -= kept
                 self._passing -= passing
 
+    @property
+    def has_reservations(self) -> bool:
+        return bool(self._kept or self._passing)
+
+    def would_fit(self, kept: int, passing: int) -> bool:
+        """Leave other loads out of account. `kept` is negative if more is to be freed first."""
+        try:
+            if kept or passing:
+                self.check("", kept)
+            self._check("", kept + passing, 1)
+        except NoRoom:
+            return False
+        return True
+
     def check(self, name: str, kept: int = 0) -> None:
         self._check(name, kept, _USABLE)
 

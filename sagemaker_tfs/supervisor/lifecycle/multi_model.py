@@ -5,7 +5,7 @@ import logging
 import os
 import shutil
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
@@ -13,6 +13,7 @@ from typing import TypeVar
 from sagemaker_tfs import errors
 from sagemaker_tfs.models import script_files
 from sagemaker_tfs.models.discovery import Layout, Model
+from sagemaker_tfs.state.pins import Seat
 from sagemaker_tfs.supervisor.lifecycle import memory, sources, staging
 from sagemaker_tfs.supervisor.lifecycle.catalog import Catalog, Served
 from sagemaker_tfs.supervisor.lifecycle.hosts import Hosts, Tenant
@@ -39,8 +40,16 @@ class MultiModel:
 
     def start(self, origin: str) -> list[str]:
         """Return the lines of the start-up summary."""
-        script, root = self._settings.script, os.path.abspath(self._settings.model_dir)
-        code = script.shared_dir
+        path = self._start_shared_script(self._settings.script.shared_dir)
+        in_background(self._reclaimer.run)
+        return [
+            f"models: loaded on request from under {os.path.abspath(self._settings.model_dir)}",
+            f"shared script: {path or 'none'}",
+            f"try: curl {origin}/models",
+        ]
+
+    def _start_shared_script(self, code: Path) -> Path | None:
+        script = self._settings.script
         if script.bucket and script.prefix and not code.exists():
             from sagemaker_tfs.aws import shared_script  # boto3 is slow to import
 
@@ -52,16 +61,14 @@ class MultiModel:
                 keeper.forgives_crashes = True  # one model's requests may be their cause
         elif others := [str(other) for other in sorted(code.rglob("*.py"))[:3]]:
             log.warning("%s is not used: the shared script must be inference.py", ", ".join(others))
-        in_background(self._reclaimer.run)
-        return [
-            f"models: loaded on request from under {root}",
-            f"shared script: {path or 'none'}",
-            f"try: curl {origin}/models",
-        ]
+        return path
 
     def load(self, name: str, url: str) -> None:
         if self._catalog.phase != "serving":
             raise errors.Unavailable(f"the server is {self._catalog.phase}")
+        self._add(name, url)
+
+    def _add(self, name: str, url: str) -> None:
         with self._catalog.claim(name) as existing, ExitStack() as undo:
             if existing:
                 raise errors.Conflict(f"Model {name} is already loaded.")
@@ -110,27 +117,50 @@ class MultiModel:
             log.warning("model %r: %s", name, warning)
         size = memory.model_bytes(model) * len(workspace.assignments)
         evict = partial(self._evict, name, scratch)
-        # Before any slow step, though only the placement can tell for certain.
-        self._with_room(lambda: self._hosts.check_room(name, size))
+        self._check_room(name, size)
         (base_path := scratch / "versions").mkdir()
         staged = staging.stage(name, model, base_path, workspace)
         tenant, script = Tenant(staged, size, evict), self._shared_script
-        if path:
-            script = self._with_room(lambda: self._start_script(name, path, evict))
+        seat = self._take_seat(name, size)
+        if path and not (script and script.path == path):
+            script = self._start_script(name, path, evict)
             undo.callback(script.stop)
             tenant.script = script
-        has_grown = self._with_room(lambda: self._isolation.load(tenant))
+        has_grown = self._place(tenant)
         undo.callback(self._hosts.leave, name)
         if has_grown:  # the estimate may have been low
-            self._with_room(lambda: self._memory.check(name))
+            self._check_growth(name)
         hint = "; ".join(strays[:3])
         return self._hosts.settle(
-            tenant, lambda group: Served(staged, url, group, script, hint, scratch)
+            tenant, lambda group: Served(staged, url, group, script, hint, scratch, seat)
         )
 
     def _start_script(self, name: str, path: Path, evict: Callable[[str], None]) -> ScriptGroup:
-        with self._memory.reserve(name, memory.SCRIPT_BYTES * self._settings.script.processes):
+        size = memory.SCRIPT_BYTES * self._settings.script.processes
+        with ExitStack() as stack:
+            self._reserve(name, size, lambda: stack.enter_context(self._memory.reserve(name, size)))
             return ScriptGroup(self._workspace, path, evict)
+
+    # The next six steps are where --on-demand evicts other models instead of refusing.
+
+    def _check_room(self, name: str, size: int) -> None:
+        """Before any slow step, though only the placement can tell for certain."""
+        self._with_room(lambda: self._hosts.check_room(name, size))
+
+    def _take_seat(self, name: str, size: int) -> Seat | None:
+        return None
+
+    def _reserve(self, name: str, size: int, step: Callable[[], _T]) -> _T:
+        return self._with_room(step)
+
+    def _importing(self, name: str) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def _place(self, tenant: Tenant) -> bool:
+        return self._with_room(lambda: self._isolation.load(tenant))
+
+    def _check_growth(self, name: str) -> None:
+        self._with_room(lambda: self._memory.check(name))
 
     def _with_room(self, step: Callable[[], _T]) -> _T:
         """Refuse for lack of memory only once unloaded models have given back what they can."""
@@ -151,7 +181,7 @@ class MultiModel:
         missing = f"Could not find valid base path {url[:1024]} for servable {name}"
         if not os.path.exists(path):
             raise errors.NotFound(missing)
-        layout = sources.open_models(path, scratch, self._workspace)
+        layout = sources.open_models(path, scratch, self._workspace, partial(self._importing, name))
         if not layout.models:
             raise errors.NotFound(f"{missing}. {layout.why_empty()}")
         layout.check()

@@ -45,7 +45,7 @@ class Reclaimer:
         if self._catalog.phase != "serving" or (spare := self._hosts.spare(host)) < least:
             return
         with self._hosts.lock:
-            if host.is_closed or not all(map(_can_move, host.tenants.values())):
+            if host.is_closed or not host.tenants or not all(map(_can_move, host.tenants.values())):
                 return
             tenants = self._hosts.close(host)
 
@@ -71,4 +71,4 @@ def _can_move(tenant: Tenant) -> bool:
     """A model would lose its state, and one whose files have changed would become another."""
     if tenant.state != "loaded" or tenant.caller:
         return False
-    return all(not v.contents.stateful and v.is_unchanged for v in tenant.model.versions.values())
+    return all(not v.contents.stateful and v.is_unchanged for v in tenant.latest.versions.values())

@@ -3,6 +3,8 @@
 import logging
 import shlex
 import sys
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,7 +18,12 @@ log = logging.getLogger(__name__)
 _IMPORT_SECONDS = 1800.0
 
 
-def open_models(path: Path, scratch: Path, workspace: Workspace) -> Layout:
+def open_models(
+    path: Path,
+    scratch: Path,
+    workspace: Workspace,
+    importing: Callable[[], AbstractContextManager[None]] = nullcontext,
+) -> Layout:
     layout = discovery.scan_path(path, scratch, workspace.settings.limits.archive_bytes)
     if layout.models or not layout.importable:
         return layout
@@ -39,7 +46,8 @@ def open_models(path: Path, scratch: Path, workspace: Workspace) -> Layout:
             str(source),
             str(imported / name),
         ]
-        child = workspace.children.run(command, _IMPORT_SECONDS, echo=False)
+        with importing():
+            child = workspace.children.run(command, _IMPORT_SECONDS, echo=False)
         if child.process.returncode:
             raise SetupError(
                 f"{problem}Importing it failed: {child.cause().removeprefix('error: ')}"

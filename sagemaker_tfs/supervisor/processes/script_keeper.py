@@ -68,7 +68,7 @@ class ScriptKeeper(Keeper):
             {"OMP_NUM_THREADS": "1", **os.environ},
             pass_fds=() if options.terminal is None else (options.terminal,),
         )
-        allowed = max(settings.load_timeout, 0 if settings.multi_model else _IMPORT_SECONDS)
+        allowed = max(settings.load_timeout, 0 if settings.loads_on_request else _IMPORT_SECONDS)
         since = asked = time.monotonic()
         while not self.child.exited.wait(0.02):
             with suppress(OSError):

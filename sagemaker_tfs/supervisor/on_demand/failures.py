@@ -1,0 +1,59 @@
+"""Remember why a model did not load, until its files change or it is time for another try."""
+
+import threading
+from contextlib import suppress
+from copy import copy
+from dataclasses import dataclass
+from pathlib import Path
+from time import monotonic
+
+from sagemaker_tfs.errors import ServingError
+from sagemaker_tfs.models import saved_model
+
+_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 10.0, 600.0
+_MOST_REMEMBERED = 10_000
+
+
+@dataclass(frozen=True)
+class _Failure:
+    error: ServingError
+    files: int
+    pause: float
+    until: float
+
+
+def stamp(path: Path) -> int:
+    """Sum up a model's files. Python's own caches come and go as a script is tried."""
+    with suppress(OSError):  # a file went while they were being listed
+        if path.is_file():
+            status = path.stat()
+            return hash((path, status.st_size, status.st_mtime_ns))
+        files = saved_model.fingerprint(path)
+        return hash(tuple(file for file in files if file[0].parent.name != "__pycache__"))
+    return 0
+
+
+class Failures:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._failures: dict[str, _Failure] = {}
+
+    def check(self, name: str, path: Path) -> None:
+        failure = self._failures.get(name)
+        if failure and monotonic() < failure.until and failure.files == stamp(path):
+            raise copy(failure.error)
+
+    def remember(self, name: str, files: int, error: ServingError) -> float:
+        """`files` is the stamp from before the load. Return the pause until the next one."""
+        with self._lock:
+            pause = _FIRST_PAUSE_SECONDS
+            if (before := self._failures.pop(name, None)) and before.files == files:
+                pause = min(2 * before.pause, _LONGEST_PAUSE_SECONDS)
+            self._failures[name] = _Failure(copy(error), files, pause, monotonic() + pause)
+            if len(self._failures) > _MOST_REMEMBERED:
+                del self._failures[next(iter(self._failures))]
+        return pause
+
+    def forget(self, name: str) -> None:
+        with self._lock:
+            self._failures.pop(name, None)

@@ -1,0 +1,203 @@
+"""A multi-model endpoint's loads and unloads, with the server deciding when each happens."""
+
+import logging
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+from sagemaker_tfs import errors
+from sagemaker_tfs.models import script_files, shelf
+from sagemaker_tfs.models.discovery import MODEL_FILE
+from sagemaker_tfs.settings import MEGABYTE, OnDemand
+from sagemaker_tfs.state.load_counts import LoadCounts, Reason
+from sagemaker_tfs.state.pins import Pins, Seat
+from sagemaker_tfs.supervisor.engines.process import Killed
+from sagemaker_tfs.supervisor.lifecycle import memory
+from sagemaker_tfs.supervisor.lifecycle.catalog import Catalog, Served
+from sagemaker_tfs.supervisor.lifecycle.hosts import Tenant
+from sagemaker_tfs.supervisor.lifecycle.multi_model import MultiModel
+from sagemaker_tfs.supervisor.on_demand import failures
+from sagemaker_tfs.supervisor.on_demand.line import Line
+from sagemaker_tfs.supervisor.on_demand.residents import HasGone, Resident, Residents
+from sagemaker_tfs.supervisor.on_demand.room import Room
+from sagemaker_tfs.supervisor.processes.children import in_background
+from sagemaker_tfs.supervisor.workspace import Workspace
+
+log = logging.getLogger(__name__)
+_T = TypeVar("_T")
+_LOADS_AT_ONCE = 16  # each may have an unpacked archive
+_ATTEMPTS = 3
+_TIDY_SECONDS = 0.5
+_EMPTY_ENGINE_SECONDS = 10.0  # the next load would otherwise have to start one
+_WHY = {
+    "count": "to stay within SAGEMAKER_TFS_MAX_LOADED_MODELS",
+    "memory": "to free memory",
+    "idle": "since it is idle",
+}
+
+
+class Loader(MultiModel):
+    def __init__(self, workspace: Workspace, catalog: Catalog, limits: OnDemand) -> None:
+        super().__init__(workspace, catalog)
+        self._limits = limits
+        self._shelf = shelf.Shelf(self._settings.model_dir)
+        self._failures = failures.Failures()
+        self._counts = LoadCounts(workspace.folder)
+        pins = Pins(workspace.folder, self._settings.workers, limits.most_loaded)
+        self._residents = Residents(pins, limits.most_loaded, workspace.serials, self._has_state)
+        self._room = Room(self._residents, self._memory, self._hosts, self._reclaimer, self._vacate)
+        self._loads, self._imports = Line(_LOADS_AT_ONCE), Line()
+        self._hosts.keeps_empty = True
+        self._hosts.with_room = self._room.reserve
+
+    def start(self, origin: str) -> list[str]:
+        root, settings = Path(os.path.abspath(self._settings.model_dir)), self._settings
+        if not root.is_dir() or (root / MODEL_FILE).exists():
+            found = "one model" if root.is_dir() else "a file" if root.exists() else "not there"
+            raise errors.SetupError(
+                f"--on-demand needs a folder that holds models or their archives; {root} is {found}"
+            )
+        if default := settings.default_model:
+            try:
+                self._shelf.locate(default)
+            except errors.NotFound as error:
+                raise errors.SetupError(f"SAGEMAKER_TFS_DEFAULT_MODEL_NAME: {error}") from None
+        has_own = script_files.find(root / "code", settings.script.program)
+        script = self._start_shared_script(root / "code" if has_own else settings.script.shared_dir)
+        in_background(self._reclaimer.run)
+        in_background(self._tidy)
+        return [
+            f"models: loaded on demand from under {root}",
+            f"shared script: {script or 'none'}",
+            f"try: curl {origin}/models",
+        ]
+
+    @contextmanager
+    def holding(self, name: str, has_gone: HasGone) -> Iterator[None]:
+        """Load a model unless it is loaded, and keep it until the block ends."""
+        with self._residents.asked_for(name, has_gone) as resident:
+            if resident:
+                try:
+                    self._bring(name)
+                except BaseException:
+                    self._residents.remove(resident)
+                    raise
+                self._residents.open(resident)
+            yield
+
+    def versions(self, name: str) -> list[int]:
+        """Load nothing. Raise what a request would get, if that is known."""
+        self._failures.check(name, path := self._shelf.locate(name))
+        try:
+            return shelf.versions_at(path, self._settings.default_model)
+        except (errors.SetupError, OSError) as error:
+            raise errors.ServingError(f"cannot load model {name}: {error}") from None
+
+    def _bring(self, name: str) -> None:
+        self._failures.check(name, path := self._shelf.locate(name))
+        with self._loads.turn(partial(self._residents.check_wanted, name)):
+            files, since = failures.stamp(path), time.monotonic()
+            try:
+                self._add_despite_restarts(name, path)
+            except errors.Cancelled:
+                raise
+            except Exception as cause:
+                error = _as_the_servers_fault(name, cause)
+                self._counts.add("failed")
+                pause = self._failures.remember(name, files, error)
+                log.error(
+                    "model %r is not tried again for %g s, unless its files change: %r",
+                    *(name, pause, str(error)),
+                )
+                raise error from None
+        self._failures.forget(name)
+        self._counts.add("loaded")
+        self._counts.add_duration(time.monotonic() - since)
+
+    def _add_despite_restarts(self, name: str, path: Path) -> None:
+        for _ in range(_ATTEMPTS - 1):
+            try:
+                return self._add(name, str(path))
+            except errors.Unavailable as error:
+                log.warning("loading model %r again: %s", name, error)
+        return self._add(name, str(path))
+
+    def _check_room(self, name: str, size: int) -> None:
+        self._hosts.check_could_fit(name, size)
+
+    def _take_seat(self, name: str, size: int) -> Seat | None:
+        resident = self._residents[name]
+        resident.size = size
+        self._room.take_seat(resident)
+        return resident.seat
+
+    def _reserve(self, name: str, size: int, step: Callable[[], _T]) -> _T:
+        return self._room.reserve(name, size, step)
+
+    @contextmanager
+    def _importing(self, name: str) -> Iterator[None]:
+        """One at a time, since each runs TensorFlow in a process of its own."""
+        size = memory.ENGINE_BYTES["embedded"]
+        with self._imports.turn(partial(self._residents.check_wanted, name)), ExitStack() as stack:
+            self._reserve(name, size, lambda: stack.enter_context(self._memory.reserve(name, 0, size)))
+            yield
+
+    def _place(self, tenant: Tenant) -> bool:
+        """Only the engine knows when a GPU is full."""
+        for _ in range(_ATTEMPTS - 1):
+            try:
+                return self._isolation.load(tenant)
+            except errors.OutOfResources as error:
+                if isinstance(error, memory.NoRoom | Killed) or not self._room.free(tenant.size):
+                    raise
+        return self._isolation.load(tenant)
+
+    def _check_growth(self, name: str) -> None:
+        """Within the limit itself it may stay, since later loads evict for what they need."""
+        while not self._memory.would_fit(0, 0):
+            if not self._room.free(MEGABYTE):
+                if not self._residents.may_free_memory():
+                    self._memory.check(name)
+                return
+
+    def _vacate(self, resident: Resident, reason: Reason) -> None:
+        try:
+            with self._catalog.claim(resident.name) as served:
+                if served and served.seat == resident.seat:  # unless a fault came first
+                    log.info("evicting model %r %s", resident.name, _WHY[reason])
+                    self._counts.add(reason)
+                    super()._unload(resident.name, served)
+        finally:
+            self._residents.remove(resident)
+
+    def _unload(self, name: str, served: Served) -> None:
+        """Only a fault leads here."""
+        self._residents.close(resident := self._residents[name])
+        self._counts.add("fault")
+        try:
+            super()._unload(name, served)
+        finally:
+            self._residents.remove(resident)
+
+    def _has_state(self, name: str) -> bool:
+        served = self._catalog.models.get(name)
+        return any(v.contents.stateful for v in served.model.versions.values()) if served else False
+
+    def _tidy(self) -> None:
+        while self._catalog.phase != "stopping":
+            time.sleep(_TIDY_SECONDS)
+            if seconds := self._limits.idle_seconds:
+                self._room.evict(self._residents.close_idle(seconds), "idle")
+            self._hosts.stop_empty(after=_EMPTY_ENGINE_SECONDS)
+
+
+def _as_the_servers_fault(name: str, cause: Exception) -> errors.ServingError:
+    """What would be a bad call to load a model is no fault of a request that only names it."""
+    if not isinstance(cause, errors.ServingError):
+        log.error("the load of model %r failed", name, exc_info=cause)
+        return errors.ServingError(f"cannot load model {name}: {cause}")
+    return cause if cause.status > 500 else errors.ServingError(str(cause))

@@ -1,0 +1,186 @@
+"""The models that are loaded or on their way, who is asking for each, and which is to go next."""
+
+import math
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from time import monotonic
+from typing import Literal
+
+from sagemaker_tfs.errors import Cancelled
+from sagemaker_tfs.state.pins import Pins, Seat
+from sagemaker_tfs.supervisor.on_demand.line import CHECK_SECONDS
+
+_PATIENCE_SECONDS = 1.0  # for some model to fall idle by itself
+_FIRST_DRAIN_SECONDS = 1.0
+HasGone = Callable[[], bool]
+
+
+@dataclass(eq=False)
+class Resident:
+    name: str
+    state: Literal["loading", "open", "draining", "leaving"] = "loading"
+    seat: Seat | None = None
+    size: int = 0
+    opened: float = 0.0
+    drained: float = 0.0  # when it last began to drain
+    heir: "Resident | None" = None  # gets its seat
+
+
+class Residents:
+    def __init__(
+        self, pins: Pins, seats: int, serials: Iterator[int], has_state: Callable[[str], bool]
+    ) -> None:
+        self._pins = pins
+        self._serials = serials
+        self._has_state = has_state
+        self._changed = threading.Condition()  # guards every resident too
+        self._residents: dict[str, Resident] = {}
+        self._askers: dict[str, list[HasGone]] = {}
+        self._free = list(reversed(range(seats)))
+        self._draining: Resident | None = None
+        self._drain_until = 0.0
+
+    def __getitem__(self, name: str) -> Resident:
+        return self._residents[name]
+
+    @contextmanager
+    def asked_for(self, name: str, has_gone: HasGone) -> Iterator[Resident | None]:
+        """Wait until the model is open, or yield a new resident that the caller must load.
+
+        Until the block ends the model stays, so that its first requests can pin it.
+        """
+        with self._changed:
+            self._askers.setdefault(name, []).append(has_gone)
+        try:
+            yield self._wait_until_open(name, has_gone)
+        finally:
+            with self._changed:
+                self._askers[name].remove(has_gone)
+                if not self._askers[name]:
+                    del self._askers[name]
+
+    def check_wanted(self, name: str) -> None:
+        with self._changed:
+            if all(has_gone() for has_gone in self._askers.get(name, ())):
+                raise Cancelled
+
+    def take_free_seat(self, resident: Resident) -> bool:
+        with self._changed:
+            if resident.seat is None and self._free:
+                resident.seat = Seat(self._free.pop(), next(self._serials))
+            return resident.seat is not None
+
+    def open(self, resident: Resident) -> None:
+        with self._changed:
+            if resident.seat and resident.state != "leaving":  # as after a fault
+                resident.state, resident.opened = "open", resident.opened or monotonic()
+                self._pins.open(resident.seat)
+                self._changed.notify_all()
+
+    def close(self, resident: Resident) -> None:
+        """Close it even if it is in use."""
+        with self._changed:
+            resident.state = "leaving"
+            if resident.seat:
+                self._pins.close(resident.seat)
+
+    def remove(self, resident: Resident) -> None:
+        with self._changed:
+            if self._residents.get(resident.name) is not resident:
+                return
+            del self._residents[resident.name]
+            if resident.seat:
+                self._free.append(resident.seat.number)
+                if resident.heir:
+                    self.take_free_seat(resident.heir)
+            self._changed.notify_all()
+
+    def close_least_used(self, size: int = 0, heir: Resident | None = None) -> list[Resident]:
+        """Close one model that is not in use, or as many as add up to `size`."""
+        closed: list[Resident] = []
+        with self._changed:
+            for resident, seat in self._candidates():
+                if self._pins.close_if_unused(seat):
+                    resident.state, resident.heir = "leaving", heir
+                    closed.append(resident)
+                    self._end_drain()
+                    if (size := size - resident.size) <= 0:
+                        break
+        return closed
+
+    def close_idle(self, seconds: float) -> list[Resident]:
+        closed: list[Resident] = []
+        with self._changed:
+            for resident, seat in self._candidates():
+                if self._last_used(resident, seat) > monotonic() - seconds:
+                    break
+                if self._pins.close_if_unused(seat):
+                    resident.state = "leaving"
+                    closed.append(resident)
+        return closed
+
+    def press(self, waited: float) -> None:
+        """Models whose requests overlap never fall idle, so make one's new requests wait.
+
+        It may have a long stream, so only for a while, which grows with the load's own wait.
+        """
+        with self._changed:
+            self._end_drain(after=self._drain_until)
+            if waited < _PATIENCE_SECONDS or self._draining:
+                return
+            if candidates := self._candidates():
+                resident, seat = min(candidates, key=lambda candidate: candidate[0].drained)
+                self._draining = resident
+                resident.state, resident.drained = "draining", monotonic()
+                self._drain_until = resident.drained + max(waited / 2, _FIRST_DRAIN_SECONDS)
+                self._pins.drain(seat)
+
+    def may_free_a_seat(self) -> bool:
+        with self._changed:
+            seated = (r for r in self._residents.values() if r.seat)
+            return bool(self._free) or any(not self._must_stay(r) for r in seated)
+
+    def may_free_memory(self) -> bool:
+        with self._changed:
+            loaded = (r for r in self._residents.values() if r.state != "loading")
+            return any(not self._must_stay(resident) for resident in loaded)
+
+    def count(self, *states: str) -> int:
+        with self._changed:
+            return sum(resident.state in states for resident in self._residents.values())
+
+    def _wait_until_open(self, name: str, has_gone: HasGone) -> Resident | None:
+        with self._changed:
+            while resident := self._residents.get(name):
+                self._end_drain(after=self._drain_until)
+                if resident.state == "open":
+                    return None
+                if has_gone():
+                    raise Cancelled
+                self._changed.wait(CHECK_SECONDS)
+            resident = self._residents[name] = Resident(name)
+            return resident
+
+    def _candidates(self) -> list[tuple[Resident, Seat]]:
+        """From the least recently used. Whoever asks for a draining model waits for its end."""
+        found = [
+            (resident, resident.seat)
+            for name, resident in self._residents.items()
+            if resident.seat
+            and (resident.state == "draining" or (resident.state == "open" and name not in self._askers))
+            and not self._has_state(name)
+        ]
+        return sorted(found, key=lambda candidate: self._last_used(*candidate))
+
+    def _must_stay(self, resident: Resident) -> bool:
+        return resident.state in ("open", "draining") and self._has_state(resident.name)
+
+    def _last_used(self, resident: Resident, seat: Seat) -> float:
+        return max(resident.opened, self._pins.last_used(seat))
+
+    def _end_drain(self, after: float = -math.inf) -> None:
+        if self._draining and monotonic() > after:
+            resident, self._draining = self._draining, None
+            self.open(resident)

@@ -1,0 +1,116 @@
+"""Make room for a load, by evicting the models that were used least recently.
+
+Loads get their room in the order in which they came. Each waits for its own evictions out of line,
+so that an engine can take many changes in one reload.
+"""
+
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import TypeVar
+
+from sagemaker_tfs.errors import OutOfResources
+from sagemaker_tfs.state.load_counts import Reason
+from sagemaker_tfs.supervisor.lifecycle.hosts import Hosts
+from sagemaker_tfs.supervisor.lifecycle.memory import MemoryGuard
+from sagemaker_tfs.supervisor.lifecycle.reclaiming import Reclaimer
+from sagemaker_tfs.supervisor.on_demand.line import Line
+from sagemaker_tfs.supervisor.on_demand.residents import Resident, Residents
+
+_T = TypeVar("_T")
+_SEAT_POLL_SECONDS = 0.01
+_MEMORY_POLL_SECONDS = 0.05  # each look reads every process's memory
+_SETTLING_SECONDS = 3.0  # for other loads and unloads, whose end may be all that is needed
+_UNLOADS_AT_ONCE = 32
+
+
+class Room:
+    def __init__(
+        self,
+        residents: Residents,
+        guard: MemoryGuard,
+        hosts: Hosts,
+        reclaimer: Reclaimer,
+        unload: Callable[[Resident, Reason], None],
+    ) -> None:
+        self._residents = residents
+        self._guard = guard
+        self._hosts = hosts
+        self._reclaimer = reclaimer
+        self._unload = unload
+        self._for_seats, self._for_memory = Line(), Line()
+
+    def take_seat(self, resident: Resident) -> None:
+        residents = self._residents
+        check = partial(residents.check_wanted, resident.name)
+        with self._for_seats.turn(check):
+            since = time.monotonic()
+            while True:
+                if residents.take_free_seat(resident):
+                    return
+                check()
+                if victims := residents.close_least_used(heir=resident):
+                    break
+                if not residents.may_free_a_seat():
+                    raise OutOfResources(
+                        f"no room for model {resident.name}: every loaded model has state, so none "
+                        "can be evicted, and no more are allowed (SAGEMAKER_TFS_MAX_LOADED_MODELS)"
+                    )
+                residents.press(time.monotonic() - since)
+                time.sleep(_SEAT_POLL_SECONDS)
+        self.evict(victims, "count")
+
+    def reserve(self, name: str, size: int, step: Callable[[], _T]) -> _T:
+        """Repeat a quick step that needs `size` bytes, until it is not refused."""
+        check = partial(self._residents.check_wanted, name)
+        with self._for_memory.turn(check):
+            try:
+                return step()
+            except OutOfResources:
+                self._hosts.check_could_fit(name, size)  # or it would evict them all for nothing
+                check()
+                victims = self._residents.close_least_used(size)
+        self.evict(victims, "memory")
+        with self._for_memory.turn(check):  # from here on, no later load takes what is freed
+            since = time.monotonic()
+            while True:
+                is_settled = self._is_settled()
+                try:
+                    return step()
+                except OutOfResources:
+                    check()
+                    waited = time.monotonic() - since
+                    if not is_settled and waited < _SETTLING_SECONDS:
+                        time.sleep(_MEMORY_POLL_SECONDS)
+                    elif self.free(size):
+                        continue
+                    elif not is_settled or self._residents.may_free_memory():
+                        self._residents.press(waited)
+                        time.sleep(_MEMORY_POLL_SECONDS)
+                    elif not self._reclaim():
+                        raise
+
+    def free(self, size: int) -> bool:
+        """Evict about this much, without waiting for any model. Return False if nothing went."""
+        victims = self._residents.close_least_used(size)
+        self.evict(victims, "memory")
+        return bool(victims) or self._hosts.stop_empty()
+
+    def evict(self, victims: list[Resident], reason: Reason) -> None:
+        with ThreadPoolExecutor(_UNLOADS_AT_ONCE) as pool:
+            list(pool.map(lambda victim: self._unload(victim, reason), victims))
+
+    def _is_settled(self) -> bool:
+        """Whether no other load holds memory, and no unload is about to free some."""
+        residents = self._residents
+        return (
+            not self._guard.has_reservations
+            and not residents.count("leaving")
+            and self._hosts.tenant_count <= residents.count("open", "draining")
+        )
+
+    def _reclaim(self) -> bool:
+        replaced = self._reclaimer.replaced
+        self._reclaimer.make_room()
+        return self._reclaimer.replaced > replaced
