@@ -32,6 +32,7 @@ _SPARE_THREADS = 64  # for probes and idle streams
 def start(wiring: Wiring, port: int) -> grpc.Server:
     settings, resources = wiring.settings, wiring.resources
     threads = settings.max_running + settings.max_waiting + _SPARE_THREADS
+    threads += settings.max_waiting_for_loads
     largest = min(settings.limits.body_bytes, settings.request_memory // _REQUEST_COPIES)
     server = grpc_server.create(threads, largest, reuse_port=True)
     unsent = UnsentReplies(wiring.budget)

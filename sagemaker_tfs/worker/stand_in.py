@@ -14,6 +14,7 @@ from typing import Any
 import falcon
 import gevent.server
 
+from sagemaker_tfs.core.context import RequestContext
 from sagemaker_tfs.errors import Unavailable
 from sagemaker_tfs.protocols.interface import Lane
 from sagemaker_tfs.protocols.tfs import rest as tfs_rest
@@ -36,7 +37,8 @@ _LEAST_RUNNING, _MOST_WAITING = 64, 1024  # one handler may make many calls at o
 class _Uncounted(Telemetry):
     """The request that the script is serving is already counted, logged and traced."""
 
-    def begin(self, *_: Any) -> None: ...
+    def begin(self, context: RequestContext, *_: Any) -> None:
+        context.is_nested = True
 
     def finish(self, *_: Any) -> None: ...
 

@@ -24,9 +24,7 @@ def model_ref(name: str, version: str | None) -> ModelRef:
 
 
 def is_ready(resources: Resources, ref: ModelRef) -> bool:
-    entry = resources.table().find(ref)
-    entry.resolve(ref)
-    return bool(entry.engines)
+    return resources.engines.is_model_ready(ref)
 
 
 def of_model(
