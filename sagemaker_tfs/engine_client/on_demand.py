@@ -22,9 +22,7 @@ _PROBE_SECONDS = 10.0
 
 
 class OnDemandClient(EngineClient):
-    def __init__(
-        self, settings: Settings, folder: Path, in_flight: InFlight, threads: int
-    ) -> None:
+    def __init__(self, settings: Settings, folder: Path, in_flight: InFlight, threads: int) -> None:
         super().__init__(SharedTable(folder), in_flight, threads, settings.max_relayed)
         assert settings.on_demand
         self._shelf = Shelf(settings.model_dir)

@@ -145,7 +145,9 @@ def _is_model(folder: Path) -> bool:
     if any(os.path.isfile(folder / name) for name in (MODEL_FILE, "model.json")):
         return True
     with suppress(OSError), os.scandir(folder) as entries:
-        numbered = (entry.path for entry in entries if entry.name.isascii() and entry.name.isdigit())
+        numbered = (
+            entry.path for entry in entries if entry.name.isascii() and entry.name.isdigit()
+        )
         return any(os.path.isfile(os.path.join(path, MODEL_FILE)) for path in numbered)
     return False
 

@@ -42,7 +42,9 @@ class Gate:
         self._variable = deadline_variable
         self.running = 0  # with the work that goes on for requests that have ended
         self._aside = self._streams = 0
-        self._returning = 0  # from `aside`. They wait at the front, and take no other request's place.
+        self._returning = (
+            0  # from `aside`. They wait at the front, and take no other request's place.
+        )
         self._waiting: deque[Any] = deque()
         self._inside: dict[Any, RequestContext] = {}  # by greenlet
         self._loop = gevent.get_hub().loop

@@ -69,7 +69,12 @@ class _Rows:
 
 class Metrics:
     def __init__(
-        self, folder: Path, slot: int, workers: int, table: Callable[[], ModelTable], loads: LoadCounts | None = None
+        self,
+        folder: Path,
+        slot: int,
+        workers: int,
+        table: Callable[[], ModelTable],
+        loads: LoadCounts | None = None,
     ) -> None:
         self._loads = loads
         self._folder = folder

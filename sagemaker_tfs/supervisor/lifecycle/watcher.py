@@ -31,7 +31,9 @@ class Watcher:
 
     def run(self) -> None:
         # Apart, since a script's requirements may take minutes to install.
-        scripts = ScriptWatcher(self._catalog, may_remove=not self._workspace.settings.loads_on_request)
+        scripts = ScriptWatcher(
+            self._catalog, may_remove=not self._workspace.settings.loads_on_request
+        )
         in_background(scripts.run)
         while self._catalog.phase == "serving":
             time.sleep(_SCAN_SECONDS)

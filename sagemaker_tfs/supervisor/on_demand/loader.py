@@ -143,7 +143,9 @@ class Loader(MultiModel):
         """One at a time, since each runs TensorFlow in a process of its own."""
         size = memory.ENGINE_BYTES["embedded"]
         with self._imports.turn(partial(self._residents.check_wanted, name)), ExitStack() as stack:
-            self._reserve(name, size, lambda: stack.enter_context(self._memory.reserve(name, 0, size)))
+            self._reserve(
+                name, size, lambda: stack.enter_context(self._memory.reserve(name, 0, size))
+            )
             yield
 
     def _place(self, tenant: Tenant) -> bool:

@@ -169,7 +169,10 @@ class Residents:
             (resident, resident.seat)
             for name, resident in self._residents.items()
             if resident.seat
-            and (resident.state == "draining" or (resident.state == "open" and name not in self._askers))
+            and (
+                resident.state == "draining"
+                or (resident.state == "open" and name not in self._askers)
+            )
             and not self._has_state(name)
         ]
         return sorted(found, key=lambda candidate: self._last_used(*candidate))
