@@ -11,8 +11,8 @@ RESOLVE := uv pip compile pyproject.toml --quiet --universal --python-version 3.
 LOCK := $(RESOLVE) --override requirements/overrides.in
 EMBEDDED := --extra arrow --extra embedded --extra forests --extra keras2 --extra otel --extra text
 
-.PHONY: run test test-lowest test-container test-tfjs lint bench bench-memory soak fuzz protos \
-	dockerfiles lock
+.PHONY: run test test-lowest test-container test-tfjs lint bench bench-memory bench-on-demand \
+	soak fuzz protos dockerfiles lock
 
 run: $(VENV)/.embedded  ## Serve the example model
 	$(BIN)/sagemaker-tfs serve examples/iris/model
@@ -40,6 +40,9 @@ bench: $(VENV)/.measure  ## Needs wrk, nginx and the git history
 
 bench-memory: $(VENV)/.dev
 	$(BIN)/python -m benchmarks.large_bodies $(ARGS)
+
+bench-on-demand: $(VENV)/.dev  ## Needs 2.5 GB in TMPDIR
+	$(BIN)/python -m benchmarks.on_demand $(ARGS)
 
 soak: $(VENV)/.dev
 	$(BIN)/python -m benchmarks.soak $(ARGS)

@@ -113,6 +113,20 @@ def test_a_request_that_stands_aside_holds_no_slot_and_returns_first(gate):
     assert first.context.seconds[QUEUE] > before
 
 
+def test_requests_that_return_from_a_load_take_no_others_place_in_the_queue(gate):
+    loaded = Event()
+    cold = [Client(gate, work=lambda c: c.context.aside(loaded.wait)) for _ in range(3)]
+    running = Client(gate)
+    loaded.set()
+    settle()
+    warm = [Client(gate) for _ in range(3)]
+    assert [client.outcome for client in (*cold, *warm[:2])] == [None] * 5
+    assert isinstance(warm[2].outcome, errors.Overloaded)
+    running.finish()
+    assert warm[0].has_started and Client(gate).outcome is None
+    assert isinstance(Client(gate).outcome, errors.Overloaded)
+
+
 def test_standing_aside_is_bounded_and_loses_no_slot(gate):
     clients = [Client(gate, 50, work=lambda c: c.context.aside(c.go.wait)) for _ in range(4)]
     assert [client.outcome for client in clients[:3]] == [None] * 3

@@ -1,0 +1,1 @@
+"""--on-demand: many models through little room, the start, and the cost of a change."""
