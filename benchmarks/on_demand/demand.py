@@ -102,7 +102,9 @@ def watched(server: Server) -> Iterator[Peaks]:
 
     def count() -> None:
         while not is_done.wait(2):
-            found = re.findall(r"(?m)^sagemaker_tfs_loaded_models (.*)", server.get("/metrics").text)
+            found = re.findall(
+                r"(?m)^sagemaker_tfs_loaded_models (.*)", server.get("/metrics").text
+            )
             peaks.loaded.append(float(found[0]))
 
     threads = [threading.Thread(target=work) for work in (watch, count)]

@@ -1,5 +1,6 @@
 """Models that each add their own number to the input, which they read from their weights."""
 
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -27,9 +28,12 @@ def _export(root: Path, count: int) -> None:
         lambda x: {"y": x + tf.gather(weights, tf.cast(x, tf.int32))},
         input_signature=[tf.TensorSpec([None], tf.float32, "x")],
     )
-    for number in range(count):
+    tf.saved_model.save(module, str(first := root / name(0) / "1"), {"serving_default": add})
+    for number in range(1, count):  # the same graph with other weights, which is quicker to write
         weights.assign(tf.fill(weights.shape, float(number)))
-        tf.saved_model.save(module, str(root / name(number) / "1"), {"serving_default": add})
+        folder = root / name(number) / "1"
+        tf.train.Checkpoint(module).write(str(folder / "variables/variables"))
+        shutil.copy(first / "saved_model.pb", folder)
 
 
 if __name__ == "__main__":

@@ -19,7 +19,10 @@ def cost(size: int, changes: int, is_whole: bool = False) -> tuple[float, float]
         folder = Path(name)
         parsed = settings.load(settings.Variables({"SAGEMAKER_TFS_ON_DEMAND": "true"}))
         workspace: Any = SimpleNamespace(folder=folder, settings=parsed, restarts={})
-        catalog, worker = Catalog(workspace), EngineClient(SharedTable(folder), InFlight(folder, 1), 1, 1)
+        catalog, worker = (
+            Catalog(workspace),
+            EngineClient(SharedTable(folder), InFlight(folder, 1), 1, 1),
+        )
         catalog.phase = "serving"
         catalog.models = {f"m{number}": _served(number) for number in range(size)}
         catalog.publish()

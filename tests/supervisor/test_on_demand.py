@@ -3,6 +3,7 @@
 import json
 import shutil
 import tarfile
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import boto3
@@ -80,7 +81,9 @@ def server(root):
 
 
 def loaded(server):
-    return {model["modelName"] for model in server.get("/models").json()["models"] if model["loaded"]}
+    return {
+        model["modelName"] for model in server.get("/models").json()["models"] if model["loaded"]
+    }
 
 
 def ask(server, name, **options):
@@ -95,7 +98,9 @@ def test_probes_and_listings_load_nothing(server):
     before = server.metric("model_loads_total")
     for name, versions in (("affine", ["2", "1"]), ("packed", ["3"]), ("waits", ["1"])):
         statuses = server.get(f"/v1/models/{name}").json()["model_version_status"]
-        assert [(s["version"], s["state"]) for s in statuses] == [(v, "AVAILABLE") for v in versions]
+        assert [(s["version"], s["state"]) for s in statuses] == [
+            (v, "AVAILABLE") for v in versions
+        ]
         assert server.get(f"/v2/models/{name}/versions/{versions[0]}/ready").ok
         assert server.get(f"/v2/models/{name}/versions/9/ready").status_code == 404
     with triton_grpc.InferenceServerClient(server.address) as client:
@@ -131,7 +136,9 @@ def test_every_protocol_loads_a_model(server):
         "m3": on_tfs_grpc,
         "m4": lambda name: on_triton(triton_http, f"127.0.0.1:{server.port}", name),
         "m5": lambda name: on_triton(triton_grpc, server.address, name),
-        "m6": lambda name: server.invoke("1", "text/csv", f"tfs-model-name={name}").json()["predictions"][0],
+        "m6": lambda name: server.invoke("1", "text/csv", f"tfs-model-name={name}").json()[
+            "predictions"
+        ][0],
         "packed.tar.gz": on_runtime,
     }
     assert [call(name) for name, call in calls.items()] == list(range(1, 9))
@@ -226,7 +233,9 @@ def test_a_killed_workers_pins_are_cleared(server, tmp_path):
     with begin_stream(server, tmp_path / "never"):
         for worker in server.workers():
             worker.kill()
-    eventually(lambda: answer(server, "m0") + answer(server, "m1") and "waits" not in loaded(server))
+    eventually(
+        lambda: answer(server, "m0") + answer(server, "m1") and "waits" not in loaded(server)
+    )
 
 
 def test_a_model_in_use_or_with_state_stays(server, tmp_path):
@@ -262,17 +271,19 @@ def test_a_model_that_is_never_idle_makes_way_and_waiters_hold_no_slot(serve, ro
     export(root / name / "1", {"serving_default": slow})
     assert answer(server, name) == 1
     (engine,) = server.engines()
-    with ThreadPoolExecutor(9) as pool:
+    is_over = threading.Event()
 
-        def keep_busy():
-            while not all(waiter.done() for waiter in waiters):
-                assert answer(server, name) == 1
+    def keep_busy():
+        while not is_over.is_set():
+            assert answer(server, name) == 1
 
-        waiters = [pool.submit(lambda: None), pool.submit(eventually, lambda: len(waiters) > 2)]
+    with ThreadPoolExecutor(4) as pool:
         busy = [pool.submit(keep_busy) for _ in range(4)]
-        eventually(lambda: server.metric("requests_total", model=name) > 8)
-        waiters += [pool.submit(answer, server, "m2") for _ in range(4)]
-        assert [waiter.result() for waiter in waiters[2:]] == [3] * 4
+        try:
+            eventually(lambda: server.metric("requests_total", model=name) > 8)
+            assert in_parallel(lambda _: answer(server, "m2"), range(4)) == [3] * 4
+        finally:
+            is_over.set()
         assert [client.result() for client in busy] == [None] * 4
     assert server.engines() == [engine]
     assert server.predict([0], "tfs-model-name=counter") == [1]
@@ -294,19 +305,22 @@ def test_idle_models_a_shared_script_and_a_default(serve, root, tmp_path):
         SAGEMAKER_TFS_IDLE_SECONDS=1,
         SAGEMAKER_TFS_DEFAULT_MODEL_NAME="m1",
     )
-    assert server.invoke([0], attributes="tfs-model-name=counter").text.startswith("counter{")
+    assert ask(server, "counter").text.startswith("counter{")
     for evictions in (1, 2):
-        assert json.loads(server.invoke([1]).text.removeprefix("m1")) == {"predictions": [2]}
+        assert json.loads(server.invoke({"instances": [1]}).text.removeprefix("m1")) == {
+            "predictions": [2]
+        }
         eventually(lambda: server.get("/v1/models/m1").ok and loaded(server) == {"counter"})
         assert server.metric("model_evictions_total", reason="idle") == evictions
     assert ask(server, "nothing").status_code == 404
 
 
 def test_the_memory_limit_evicts_but_not_for_a_model_that_could_never_fit(serve, tmp_path):
+    weights = tf.Variable(tf.zeros([25 * MEGABYTE]))
+    add = (lambda x: {"y": x + tf.gather(weights, tf.cast(x, tf.int32))}, "float32", [None])
     for number in range(5):
-        weights = tf.Variable(tf.fill([25 * MEGABYTE], float(number)))
-        add = lambda x, w=weights: {"y": x + tf.gather(w, tf.cast(x, tf.int32))}  # noqa: E731
-        export(tmp_path / f"m{number}/1", {"serving_default": (add, "float32", [None])}, w=weights)
+        weights.assign(tf.fill(weights.shape, float(number)))
+        export(tmp_path / f"m{number}/1", {"serving_default": add}, weights=weights)
     with (shutil.copytree(MODELS / "affine", tmp_path / "huge") / "1/padding").open("wb") as file:
         file.truncate(2000 * MEGABYTE)
     with Server(tmp_path, "--on-demand").ready() as server:
@@ -322,4 +336,6 @@ def test_the_memory_limit_evicts_but_not_for_a_model_that_could_never_fit(serve,
 
 
 def test_the_model_directory_must_hold_models(launch):
-    assert "needs a folder that holds models" in launch(MODELS / "affine/1", "--on-demand").failure()
+    assert (
+        "needs a folder that holds models" in launch(MODELS / "affine/1", "--on-demand").failure()
+    )

@@ -11,7 +11,6 @@ from typing import Literal
 import psutil
 
 from sagemaker_tfs import errors
-from sagemaker_tfs.settings import MEGABYTE
 from sagemaker_tfs.supervisor.engines.group import EngineGroup
 from sagemaker_tfs.supervisor.lifecycle import memory
 from sagemaker_tfs.supervisor.lifecycle.catalog import Served
@@ -98,6 +97,10 @@ class Hosts:
         return self._workspace.program.kind == "neuron"  # two engines cannot hold the same cores
 
     @property
+    def size(self) -> int:
+        return sum(host.size for host in self)
+
+    @property
     def tenant_count(self) -> int:
         return len(self._tenants)
 
@@ -111,20 +114,14 @@ class Hosts:
         if kept := _needs(size, max(map(self.spare, self), default=0))[0]:
             self._guard.check(name, kept)
 
-    def check_could_fit(self, name: str, size: int) -> None:
-        """Raise NoRoom if there would be none even with every other model and script gone."""
+    def could_fit_alone(self, size: int) -> bool:
+        """Say whether there would be room with every other model and its script gone."""
         if self._guard.would_fit(size, size):
-            return
+            return True
         held = sum(host.group.memory() for host in self)
         held += sum(_script_memory(tenant) for tenant in list(self._tenants.values()))
         engines = min(self._empty_size or self._engine_size, self._engine_size)
-        # Memory in flux would be counted as the server's own.
-        if self._guard.has_reservations or self._guard.would_fit(engines + size - held, size):
-            return
-        raise memory.NoRoom(
-            f"Memory exhausted: model {name} needs about {size // MEGABYTE} MB, and twice that "
-            "while it loads, which would not fit even with no other model loaded"
-        )
+        return self._guard.would_fit(engines + size - held, size)
 
     def load(self, tenant: Tenant, alone: bool) -> bool:
         """Place and load a model, and return whether its engines grew for it.

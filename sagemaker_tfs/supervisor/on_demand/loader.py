@@ -12,7 +12,7 @@ from typing import TypeVar
 from sagemaker_tfs import errors
 from sagemaker_tfs.models import script_files, shelf
 from sagemaker_tfs.models.discovery import MODEL_FILE
-from sagemaker_tfs.settings import MEGABYTE, OnDemand
+from sagemaker_tfs.settings import OnDemand
 from sagemaker_tfs.state.load_counts import LoadCounts, Reason
 from sagemaker_tfs.state.pins import Pins, Seat
 from sagemaker_tfs.supervisor.engines.process import Killed
@@ -29,7 +29,8 @@ from sagemaker_tfs.supervisor.workspace import Workspace
 
 log = logging.getLogger(__name__)
 _T = TypeVar("_T")
-_LOADS_AT_ONCE = 16  # each may have an unpacked archive
+# Enough to keep an engine busy. More would only empty seats long before they can be filled.
+_LOADS_AT_ONCE = 8
 _ATTEMPTS = 3
 _TIDY_SECONDS = 0.5
 _EMPTY_ENGINE_SECONDS = 10.0  # the next load would otherwise have to start one
@@ -127,7 +128,7 @@ class Loader(MultiModel):
         return self._add(name, str(path))
 
     def _check_room(self, name: str, size: int) -> None:
-        self._hosts.check_could_fit(name, size)
+        self._room.check_could_fit(name, size)
 
     def _take_seat(self, name: str, size: int) -> Seat | None:
         resident = self._residents[name]
@@ -161,7 +162,7 @@ class Loader(MultiModel):
     def _check_growth(self, name: str) -> None:
         """Within the limit itself it may stay, since later loads evict for what they need."""
         while not self._memory.would_fit(0, 0):
-            if not self._room.free(MEGABYTE):
+            if not self._room.free(0):
                 if not self._residents.may_free_memory():
                     self._memory.check(name)
                 return

@@ -11,9 +11,10 @@ from functools import partial
 from typing import TypeVar
 
 from sagemaker_tfs.errors import OutOfResources
+from sagemaker_tfs.settings import MEGABYTE
 from sagemaker_tfs.state.load_counts import Reason
 from sagemaker_tfs.supervisor.lifecycle.hosts import Hosts
-from sagemaker_tfs.supervisor.lifecycle.memory import MemoryGuard
+from sagemaker_tfs.supervisor.lifecycle.memory import MemoryGuard, NoRoom
 from sagemaker_tfs.supervisor.lifecycle.reclaiming import Reclaimer
 from sagemaker_tfs.supervisor.on_demand.line import Line
 from sagemaker_tfs.supervisor.on_demand.residents import Resident, Residents
@@ -21,7 +22,8 @@ from sagemaker_tfs.supervisor.on_demand.residents import Resident, Residents
 _T = TypeVar("_T")
 _SEAT_POLL_SECONDS = 0.01
 _MEMORY_POLL_SECONDS = 0.05  # each look reads every process's memory
-_SETTLING_SECONDS = 3.0  # for other loads and unloads, whose end may be all that is needed
+_STOPPING_SECONDS = 0.3  # for which an engine that is no longer listed may hold its memory
+_SETTLING_SECONDS = 10.0  # for other loads and unloads, whose end may be all that is needed
 _UNLOADS_AT_ONCE = 32
 
 
@@ -68,9 +70,9 @@ class Room:
             try:
                 return step()
             except OutOfResources:
-                self._hosts.check_could_fit(name, size)  # or it would evict them all for nothing
                 check()
-                victims = self._residents.close_least_used(size)
+                is_small = 2 * size <= self._hosts.size  # or it must first be known to fit
+                victims = self._residents.close_least_used(size) if is_small else []
         self.evict(victims, "memory")
         with self._for_memory.turn(check):  # from here on, no later load takes what is freed
             since = time.monotonic()
@@ -83,13 +85,33 @@ class Room:
                     waited = time.monotonic() - since
                     if not is_settled and waited < _SETTLING_SECONDS:
                         time.sleep(_MEMORY_POLL_SECONDS)
-                    elif self.free(size):
                         continue
-                    elif not is_settled or self._residents.may_free_memory():
+                    self.check_could_fit(name, size)
+                    if self.free(size):
+                        continue
+                    if not is_settled or self._residents.may_free_memory():
                         self._residents.press(waited)
                         time.sleep(_MEMORY_POLL_SECONDS)
                     elif not self._reclaim():
                         raise
+
+    def check_could_fit(self, name: str, size: int) -> None:
+        """Refuse a model for which all the others would be evicted in vain.
+
+        This can be told only while no memory is changing hands.
+        """
+        for pause in (_STOPPING_SECONDS, 0):
+            if (
+                not self._is_settled()
+                or self._hosts.could_fit_alone(size)
+                or not self._is_settled()
+            ):
+                return
+            time.sleep(pause)
+        raise NoRoom(
+            f"Memory exhausted: model {name} needs about {size // MEGABYTE} MB, and twice that "
+            "while it loads, which would not fit even with no other model loaded"
+        )
 
     def free(self, size: int) -> bool:
         """Evict about this much, without waiting for any model. Return False if nothing went."""
