@@ -85,7 +85,7 @@ def _has_batches(model: ModelVersion, signature: Signature) -> bool:
     return (
         signature.has_batch_dimension
         and signature.name not in model.stateful
-        and all(spec.shape is not None for spec in specs)
+        and all(len(spec.shape or ()) > 1 for spec in specs)  # Triton allows no empty `dims`
     )
 
 

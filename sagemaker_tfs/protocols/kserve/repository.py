@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from typing import NamedTuple, NoReturn
 
+from sagemaker_tfs.core.context import RequestContext
 from sagemaker_tfs.errors import FailedPrecondition, Unavailable, quoted
 from sagemaker_tfs.protocols.interface import Resources
 
@@ -15,21 +16,25 @@ class Listed(NamedTuple):
     problem: str = ""  # why it is not ready, if it is not
 
 
-def list_models(resources: Resources) -> list[Listed]:
+def list_models(resources: Resources, context: RequestContext) -> list[Listed]:
     """Every listing comes from here, in the order of the names."""
     table = resources.table()
     if not table.models and table.phase == "starting":
         raise Unavailable(table.problem)
+    names = resources.engines.known_models(context)
+    loaded = resources.table().models
     return [
         Listed(name, entry.versions.keys(), "" if entry.engines else ENGINE_IS_DOWN)
-        for name, entry in sorted(table.models.items())
+        if (entry := loaded.get(name))
+        else Listed(name, (), "it loads at its first request")
+        for name in names
     ]
 
 
-def index(resources: Resources, only_ready: bool) -> list[dict[str, str]]:
+def index(resources: Resources, only_ready: bool, context: RequestContext) -> list[dict[str, str]]:
     """One row for each version. Like Triton, it leaves out a key whose value would be empty."""
     rows = []
-    for name, versions, problem in list_models(resources):
+    for name, versions, problem in list_models(resources, context):
         if problem and only_ready:
             continue
         state = {"state": "UNAVAILABLE", "reason": problem} if problem else {"state": "READY"}

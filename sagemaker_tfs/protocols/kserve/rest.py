@@ -73,7 +73,7 @@ def _index(resources: Resources, request: Request) -> Reply:
     if not isinstance(only_ready, bool):
         got = quoted(body[:_LONGEST_INDEX_REQUEST].decode(errors="replace"))
         raise InvalidInput(f'expected no body, {{"ready": true}} or {{"ready": false}}, got {got}')
-    return json_reply(repository.index(resources, only_ready))
+    return json_reply(repository.index(resources, only_ready, request.context))
 
 
 def _infer(resources: Resources, request: Request, name: str, version: str | None = None) -> Reply:

@@ -66,11 +66,11 @@ def _model_config(
 
 
 def _index(
-    resources: Resources, request: pb.RepositoryIndexRequest, _: RequestContext
+    resources: Resources, request: pb.RepositoryIndexRequest, context: RequestContext
 ) -> pb.RepositoryIndexResponse:
     if name := request.repository_name:
         raise InvalidInput(f"expected no repository_name, as there is only one; got {quoted(name)}")
-    return pb.RepositoryIndexResponse(models=repository.index(resources, request.ready))
+    return pb.RepositoryIndexResponse(models=repository.index(resources, request.ready, context))
 
 
 def _infer(

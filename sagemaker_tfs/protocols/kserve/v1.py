@@ -22,8 +22,9 @@ def routes(resources: Resources) -> Iterator[Route]:
     yield Route(_ONE_MODEL, PROBE, {"GET": partial(_ready, resources)}, Lane.NONE, is_prefix=True)
 
 
-def _names(resources: Resources, _: Request) -> Reply:
-    return json_reply({"models": [model.name for model in repository.list_models(resources)]})
+def _names(resources: Resources, request: Request) -> Reply:
+    models = repository.list_models(resources, request.context)
+    return json_reply({"models": [model.name for model in models]})
 
 
 def _ready(resources: Resources, _: Request, name: str) -> Reply:
