@@ -24,6 +24,7 @@ class RequestContext:
     id = ""  # as the reply and the log give it
     model = version = ""  # set only to what is loaded, never to a client's text
     reply_attributes = ""  # the reply's X-Amzn-SageMaker-Custom-Attributes, unless it has its own
+    picked: tuple[Hashable, int] | None = None  # a model's ref, and the version that [traffic] gave
     is_abandoned = False  # it has had its error, or its client has gone
     has_changed_state = False  # of a model, so it must not be told to try again
     slots: Slots | None = None  # once it holds one

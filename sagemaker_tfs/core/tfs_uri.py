@@ -7,10 +7,11 @@
         rest_uri   ->  http://localhost:PORT/v1/models/iris/versions/2:classify
 
 The relay posts to `rest_path`, for the version that the model table picks. A script gets
-`rest_uri`, which leaves that choice to the engine, as on AWS.
+`rest_uri`, which leaves that choice to the engine, as on AWS, unless [traffic] has made it.
 """
 
 import re
+import string
 from functools import lru_cache
 from typing import NamedTuple
 from urllib.parse import quote
@@ -23,6 +24,7 @@ from sagemaker_tfs.state.table import ModelTable
 HEADER = "X-Amzn-SageMaker-Custom-Attributes"
 METHODS = ("predict", "classify", "regress", "multi-inference")
 _LONGEST_NAME_IN_REPLY = 960
+_PLAIN_IN_REPLY = " " + string.punctuation.replace(",", "")
 _ATTRIBUTE = re.compile(r"(?<![\w=-])tfs-([a-z-]+) *=([^,]*)", re.IGNORECASE)
 
 
@@ -54,17 +56,18 @@ def parse(header: str) -> Attributes:
     ):
         if value is not None and value not in allowed:
             raise InvalidInput(f"{key} must be one of {', '.join(allowed)}, got {quoted(value)}")
-    for key, value in (
-        ("tfs-model-name", attributes.model_name),
-        ("tfs-model-label", attributes.model_label),
-    ):
-        if value is not None and ("/" in value or not is_safe_name(value)):
-            raise InvalidInput(f"{key} must be a name and not a path, got {quoted(value)}")
+    name, label = attributes.model_name, attributes.model_label
+    if name is not None and not is_safe_name(name):
+        raise _not_a_name("tfs-model-name", name)
+    if label is not None and ("/" in label or not is_safe_name(label)):
+        raise _not_a_name("tfs-model-label", label)
     return attributes
 
 
 def model_ref(attributes: Attributes, target_model: str | None, table: ModelTable) -> ModelRef:
     """Choose the model: a multi-model endpoint's target, the attributes' own, or the default."""
+    if not target_model and attributes.model_name and "/" in attributes.model_name:
+        raise _not_a_name("tfs-model-name", attributes.model_name)
     name = target_model or attributes.model_name or table.default_model
     if name is None:
         if table.phase == "starting":
@@ -77,7 +80,7 @@ def model_ref(attributes: Attributes, target_model: str | None, table: ModelTabl
 @lru_cache(maxsize=1024)
 def reply_attributes(name: str, version: str) -> str:
     """SageMaker passes on only 1,024 characters of ASCII."""
-    escaped = quote(name, safe="/:+@")
+    escaped = quote(name, safe=_PLAIN_IN_REPLY)
     named = [f"tfs-model-name={escaped}"] * (len(escaped) <= _LONGEST_NAME_IN_REPLY)
     return ",".join([*named, f"tfs-model-version={version}"])
 
@@ -97,3 +100,7 @@ def rest_uri(port: int, name: str, attributes: Attributes) -> str:
     method = attributes.method or "predict"
     path = rest_path(name, attributes.model_version, attributes.model_label, method)
     return f"http://localhost:{port}{path}"
+
+
+def _not_a_name(key: str, value: str) -> InvalidInput:
+    return InvalidInput(f"{key} must be a name and not a path, got {quoted(value)}")

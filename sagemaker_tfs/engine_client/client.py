@@ -25,6 +25,7 @@ from sagemaker_tfs.transport.pool import Lost, NotSent
 from sagemaker_tfs.transport.threads import Threads
 
 _NEARLY_ALL = 0.9
+_COPYING_IS_QUICKER = 32  # times, for each byte, than serializing
 _LARGE_REPLY = 256 * 1024  # of JSON, which an engine is slow to write
 _T = TypeVar("_T")
 _Reply = TypeVar("_Reply", bound=Message)
@@ -115,7 +116,9 @@ class EngineClient:
             request = predicts.write(call, version)
         else:
             context.charge(size, "the request to the engine")
-            request = self._computed(size, context, predicts.write, call, version)
+            has_strings = any(array.dtype.hasobject for array in call.inputs.values())
+            cost = size if has_strings else size // _COPYING_IS_QUICKER
+            request = self._computed(cost, context, predicts.write, call, version)
             context.refund(size)  # the inputs now point into the request
             entry = self.table().find(ref)  # it may have moved meanwhile
         if signature.name in model.stateful:
@@ -189,7 +192,8 @@ class EngineClient:
 
     def connect(self, entry: ModelEntry, context: RequestContext) -> None:
         """Do beforehand what would otherwise slow the first request."""
-        self.metadata(ModelRef(entry.name), context)
+        for version in entry.weights or [max(entry.versions)]:
+            self.metadata(ModelRef(entry.name, version), context)
         for _ in entry.engines:
             self.status(ModelRef(entry.name), context)
 
@@ -197,6 +201,8 @@ class EngineClient:
         entry = self.table().find(ref)
         context.model = entry.name
         version = entry.resolve(ref, context.id)
+        if (picked := context.picked) and picked[0] == ref and picked[1] in entry.versions:
+            version = picked[1]  # though the weights may have changed since
         context.version = str(version)
         return entry, version
 

@@ -40,7 +40,7 @@ class AccessLog:
 
     def request_id(self, given: str | None) -> str:
         if given:
-            return re.sub(r"[^ -~]", "?", given[:128])
+            return re.sub(r"[^ -~]", lambda found: f"%{ord(found[0]):02X}", given[:128])
         return f"{self._prefix}-{next(self._numbers):x}"
 
     def write(

@@ -16,8 +16,7 @@ from sagemaker_tfs.worker.wiring import PROTOCOLS, Wiring
 
 
 def create(wiring: Wiring) -> falcon.App[LeanRequest, falcon.Response]:
-    if wiring.settings.batching:
-        wiring.resources.scripts.stand_in = StandIn(wiring).address
+    wiring.resources.scripts.stand_in = StandIn(wiring).address
     app = falcon.App(request_type=LeanRequest, router=LeanRouter())
     # Only a method that Falcon does not know gets as far as its own errors.
     app.set_error_serializer(

@@ -85,4 +85,6 @@ class _Complaints(logging.Handler):
             self._last[record.name] = now
             cause = f" {record.exc_info[1]}" if record.exc_info else ""
             text = logs.one_line(record.getMessage() + cause)
+            if record.name == "opentelemetry.util.re":  # it quotes the value, often a credential
+                text = "OTEL_EXPORTER_OTLP_HEADERS must be name=value pairs; one was skipped"
             log.warning("OpenTelemetry: %s", text[:_LONGEST_COMPLAINT])

@@ -1,4 +1,4 @@
-"""TF Serving's API on loopback, which scripts call in place of an engine while batching is on.
+"""TF Serving's API on loopback, which scripts call in place of an engine for batching or weights.
 
 TF Serving's own batcher fails requests of different lengths, and hangs on one of no rows. Here
 they get ours. Each worker has its own two ports, which stay open for as long as it has requests.
@@ -37,7 +37,8 @@ _LEAST_RUNNING, _MOST_WAITING = 64, 1024  # one handler may make many calls at o
 class _Uncounted(Telemetry):
     """The request that the script is serving is already counted, logged and traced."""
 
-    def begin(self, context: RequestContext, *_: Any) -> None:
+    def begin(self, context: RequestContext, label: str, given_id: str | None) -> None:
+        context.id = self.access_log.request_id(given_id)  # by which [traffic] picks a version
         context.is_nested = True
 
     def finish(self, *_: Any) -> None: ...
@@ -64,7 +65,7 @@ class StandIn:
             leases = ports.lease_pair(settings.safe_ports, (), filter(None, numbers))
         except ports.NoFreePorts:
             raise Unavailable(
-                "with batching and a script, each worker needs two free ports, and "
+                "for a script with batching or [traffic], each worker needs two free ports, and "
                 "SAGEMAKER_SAFE_PORT_RANGE has no more"
             ) from None
         with ExitStack() as undo:

@@ -2,6 +2,7 @@ import pytest
 
 from sagemaker_tfs.core import tfs_uri
 from sagemaker_tfs.errors import InvalidInput
+from sagemaker_tfs.state.table import ModelTable
 
 
 @pytest.mark.parametrize(
@@ -35,7 +36,7 @@ def test_attributes(header, expected):
 )
 def test_bad_attributes(header):
     with pytest.raises(InvalidInput):
-        tfs_uri.parse(header)
+        tfs_uri.model_ref(tfs_uri.parse(header), None, ModelTable())
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import json
 import shutil
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -19,12 +20,19 @@ from tests.support.servers import ATTRIBUTES, eventually, in_parallel, run_comma
 IDS = [f"user-{number}" for number in range(24)]
 ROW = {"instances": [0]}
 SCRIPT = """
-import requests
+import os, time, requests
 def handler(data, context):
     if "own" in (context.custom_attributes or ""):
         return "{}", "application/json", "mine"
     if "predict" in (context.custom_attributes or ""):
+        context.predict([0.0], model_name="other")
+        words = context.custom_attributes.split()
+        while "wait" in words and not os.path.exists(words[-1]):
+            print("waiting", flush=True)
+            time.sleep(0.1)
         return '{"predictions": %s}' % context.predict([0.0])["y"].tolist(), "application/json"
+    if "url" in (context.custom_attributes or ""):
+        context = context._replace(rest_uri=context.rest_uri.split("/versions")[0] + ":predict")
     return requests.post(context.rest_uri, data.read()).content, "application/json"
 """
 
@@ -83,6 +91,8 @@ def test_an_id_gets_one_version_on_every_protocol(serve, model, batching):
             tensor = triton_tensor(triton, "x", np.zeros(1, "f"))
             assert client.infer("m", [tensor], headers=headers).as_numpy("y") == [version]
     assert {invoked(server, {}) for _ in range(40)} == {1, 2}
+    foreign = [chr(0x4E00 + number).encode() for number in range(30)]
+    assert {invoked(server, {"X-Request-Id": name}) for name in foreign} == {1, 2}
     assert set(versions(server, attributes="tfs-model-version=3")) == {3}
     assert set(versions(server, attributes="tfs-model-label=stable")) == {1}
     refused = server.invoke({"instances": ["a"]}, attributes="tfs-model-label=canary")
@@ -92,9 +102,20 @@ def test_an_id_gets_one_version_on_every_protocol(serve, model, batching):
 
 def test_a_script_calls_the_version_that_was_picked(serve, model):
     write(model.parent / "code/inference.py", SCRIPT)
-    server = serve(model.parent)
+    shutil.copytree(model / "3", model.parent / "other/7")
+    server = serve(model.parent, "--watch")
     assert versions(server) == versions(server, attributes="predict") == expected({1: 50, 2: 50})
     assert server.invoke(ROW, attributes="own").headers[ATTRIBUTES] == "mine"
+    assert server.metric("requests_total", model="m", version="") == 0
+    assert {server.predict([0], "url")[0] for _ in range(40)} == {1, 2}
+    with ThreadPoolExecutor() as pool:
+        go = model.parent / "go"
+        slow = pool.submit(invoked, server, {}, attributes=f"predict wait {go}")
+        eventually(lambda: "waiting" in server.log)
+        write(model / "serving.toml", "[traffic]\n3 = 1")
+        eventually(lambda: invoked(server, {}) == 3)
+        go.touch()
+        assert slow.result() in (1, 2)
 
 
 def test_a_rollout_under_watch(serve, model):
@@ -115,6 +136,28 @@ def test_a_rollout_under_watch(serve, model):
     eventually(lambda: set(versions(server)) == {1})
     (model / "serving.toml").unlink()
     eventually(lambda: set(versions(server)) == {2})
+
+
+def test_edits_in_an_awkward_order(serve, model, tmp_path):
+    """The weights come before the version that they name, and with a typo at first."""
+    new = shutil.move(model / "3", tmp_path)
+    (model / "serving.toml").unlink()
+    server, seen = serve(model, "--watch"), set()
+
+    def until_logged(text):
+        eventually(lambda: seen.add(invoked(server, {})) or text in server.log)
+
+    write(model / "serving.toml", "[traffic]\ncanary = 90%")
+    shutil.move(new, model / "3")
+    until_logged("skipping")
+    write(model / "serving.toml", "[traffic]\ncanary = 1\nnext = 1")
+    until_logged("added version 3")
+    assert seen | set(versions(server)) == {2}
+    write(model / "labels.json", '{"canary": 2, "next": 3}')
+    eventually(lambda: versions(server) == expected({2: 1, 3: 1}))
+    write(model / "labels.json", '{"canary": 1}')
+    write(model / "serving.toml", "[traffic]\ncanary = 1\nnext = 0")
+    eventually(lambda: set(versions(server)) == {1})
 
 
 def test_commands_check_the_weights(launch, model, tmp_path):
@@ -170,6 +213,12 @@ def test_shares_follow_the_weights_and_ids_move_one_way():
 def test_a_name_stays_text_in_the_header():
     assert (
         tfs_uri.reply_attributes("a,b=é\r\n", "1")
-        == "tfs-model-name=a%2Cb%3D%C3%A9%0D%0A,tfs-model-version=1"
+        == "tfs-model-name=a%2Cb=%C3%A9%0D%0A,tfs-model-version=1"
     )
     assert tfs_uri.reply_attributes("x" * 1000, "1") == "tfs-model-version=1"
+
+
+@pytest.mark.parametrize("name", ["my model", "a/b.tar.gz", "50%=x"])
+def test_the_replys_header_can_be_sent_back(name):
+    attributes = tfs_uri.parse(tfs_uri.reply_attributes(name, "1"))
+    assert (attributes.model_name, attributes.model_version) == (name, "1")

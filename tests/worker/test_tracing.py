@@ -234,6 +234,14 @@ def test_without_the_extra_the_server_warns_once_and_serves(serve, tmp_path, col
     assert server.log.count("WARNING tracing is off") == 1 and "'.[otel]'" in server.log
 
 
+def test_a_mistyped_credential_is_not_logged(serve, collector):
+    endpoint, headers = collector.http_url, "Authorization: Bearer dummy123"
+    server = serve(
+        MODELS / "affine", OTEL_EXPORTER_OTLP_ENDPOINT=endpoint, OTEL_EXPORTER_OTLP_HEADERS=headers
+    )
+    assert "must be name=value pairs" in server.log and "dummy123" not in server.log
+
+
 def test_spans_on_standard_output(serve):
     server = serve(MODELS / "affine", OTEL_TRACES_EXPORTER="console")
     assert server.get("/v2").ok and server.get("/anything").status_code == 404

@@ -15,8 +15,9 @@ def read(section: Section, versions: Collection[int], labels: Mapping[str, int])
     weights: Weights = {}
     for key in section.values:
         weight = section.get(key, "a number from 0 to 1e9, such as 90", _is_weight, 0)
-        version = _version(section, key, versions, labels)
-        if weight:  # two labels may name one version, as when a canary has just been promoted
+        if weight:  # with 0, its label or version may be gone, or yet to come
+            version = _version(section, key, versions, labels)
+            # Two labels may name one version, as when a canary has just been promoted.
             weights[version] = weights.get(version, 0) + weight
     if section.values and not weights:
         raise InvalidInput("[traffic] expected at least one weight above 0, got none")

@@ -27,11 +27,14 @@ def _names(resources: Resources, request: Request) -> Reply:
     return json_reply({"models": [model.name for model in models]})
 
 
-def _ready(resources: Resources, _: Request, name: str) -> Reply:
+def _ready(resources: Resources, request: Request, name: str) -> Reply:
     """TF Serving's key stays, but is filled from the table: a probe must not wait for an engine."""
     if not metadata.is_ready(resources, ModelRef(name)):
         raise Unavailable(f"model {name!r} is not ready: {repository.ENGINE_IS_DOWN}")
-    entry = resources.table().models.get(name)
-    versions = sorted(entry.versions, reverse=True) if entry else []
+    if entry := resources.table().models.get(name):
+        versions = sorted(entry.versions, reverse=True)
+    else:  # it will load on demand
+        on_disk = resources.engines.status(ModelRef(name), request.context).model_version_status
+        versions = [status.version for status in on_disk]
     statuses = [{"version": str(version), **_AVAILABLE} for version in versions]
     return json_reply({"name": name, "ready": True, "model_version_status": statuses})

@@ -39,12 +39,15 @@ def invoke(resources: Resources, request: Request, name: str | None = None) -> R
     context = request.context
     ref, attributes, entry, context.model, hint, reply_format, version, is_split = choice
     if is_split:  # picked here, so that the URI which a script gets names it too
-        version = str(entry.resolve(ref, context.id))
+        context.picked = ref, entry.resolve(ref, context.id)
+        version = str(context.picked[1])
         attributes = attributes._replace(model_version=version)
     invocation = Invocation(resources, ref, attributes, context, hint)
     try:
         if entry.script is None:
             return invocation.answer(request.body, environ.get("CONTENT_TYPE", ""), reply_format)
+        if attributes.model_version or attributes.model_label:  # as `rest_uri` then does
+            context.version = version
         return scripted.answer(invocation, request, reply_format, entry, entry.script)
     except ModelFault as fault:
         raise fault.as_ours() from None

@@ -38,7 +38,8 @@ def answer(
     script: ScriptAddress,
 ) -> Reply:
     resources = invocation.resources
-    stand_in = resources.scripts.stand_in
+    # An engine knows nothing of weights, and would give a call that names no version the highest.
+    stand_in = resources.scripts.stand_in if resources.settings.batching or entry.weights else None
     engine = stand_in() if stand_in else resources.engines.lend(entry)  # the script may call it
     try:
         fields = _context_fields(invocation, request, engine)
@@ -153,7 +154,12 @@ def _predict(
         signature = signature or invocation.attributes.signature_name
         ref = invocation.ref if version is None and label is None else ref
     inference, context = invocation.resources.inference, invocation.context
-    target = inference.default_target(ref, signature or "", context)
+    own = context.model, context.version
+    try:
+        target = inference.default_target(ref, signature or "", context)
+    finally:
+        if ref.name != own[0] != "":  # the request stays its own model's, in the reply and the log
+            context.model, context.version = own
     body = invocation.body(b"", {})
     inputs = inference.decode(target, partial(_decode, given, body), _cost(given), context)
     inputs.form = inputs.form or "columns"

@@ -2,12 +2,13 @@
 
 import logging
 import time
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from sagemaker_tfs.errors import CannotRun, InvalidInput, SetupError
 from sagemaker_tfs.models import labels, saved_model
-from sagemaker_tfs.models.discovery import MODEL_FILE, version_folders
+from sagemaker_tfs.models.discovery import MODEL_FILE, OPTIONS_FILE, version_folders
 from sagemaker_tfs.models.options import traffic
 from sagemaker_tfs.supervisor.lifecycle.catalog import Catalog, Served
 from sagemaker_tfs.supervisor.lifecycle.script_watcher import ScriptWatcher
@@ -43,7 +44,7 @@ class Watcher:
                         self._follow(served)
 
     def _follow(self, served: Served) -> None:
-        for step in (self._add_versions, self._relabel, self._reweigh, self._remove_versions):
+        for step in (self._add_versions, self._steer, self._remove_versions):
             key = served.model.name, step.__name__
             try:
                 step(served)
@@ -60,42 +61,48 @@ class Watcher:
             files = saved_model.fingerprint(folder)
             is_settled = self._last_seen.get(folder) == files
             self._last_seen[folder] = files
-            if not is_settled or self._broken.get(folder) == files:
+            tried = files, _time_of(served.model.options_folder / OPTIONS_FILE)
+            if not is_settled or self._broken.get(folder) == tried:
                 continue
             try:
                 updated = served.model.with_version(number, folder, self._workspace)
                 served.group.load(updated)
             except (SetupError, InvalidInput, CannotRun) as error:
-                self._broken[folder] = files
+                self._broken[folder] = tried
                 log.warning("skipping %s until it changes: %s", folder, error)
                 continue
             if saved_model.fingerprint(folder) != files:  # the copy had only paused
                 served.group.keep_only(served.model)
                 continue
             del self._last_seen[folder]
+            updated = replace(updated, weights=self._weights_meanwhile(served.model))
             self._publish(served, updated, f"added version {number}")
 
-    def _relabel(self, served: Served) -> None:
-        model = served.model
-        try:
-            found = labels.read(model.source.path, model.versions)
-        except labels.NotVersionLabels:
-            return
-        if found != model.labels:
-            served.group.load(updated := replace(model, labels=found))
-            self._publish(served, updated, f"labels are now {found}")
+    def _weights_meanwhile(self, model: StagedModel) -> traffic.Weights:
+        """A new version gets no traffic while a [traffic] section has yet to apply."""
+        with suppress(SetupError):
+            if not model.read_weights(self._workspace):
+                return model.weights
+        return model.weights or {max(model.versions): 1}
 
-    def _reweigh(self, served: Served) -> None:
-        """A file that is being saved may be empty or cut short, so it must read the same twice."""
-        model = served.model
-        before = self._new_weights.pop(model.name, None)
-        if (found := model.read_weights(self._workspace)) == model.weights:
-            return
-        if found == before:
-            change = f"traffic is now {traffic.describe(found)}"
-            self._publish(served, replace(model, weights=found), change)
-        else:
-            self._new_weights[model.name] = found
+    def _steer(self, served: Served) -> None:
+        """Weights name labels, so the two apply together or not at all."""
+        model = updated = served.model
+        seen_before = self._new_weights.pop(model.name, None)
+        with suppress(labels.NotVersionLabels):
+            updated = replace(model, labels=labels.read(model.source.path, model.versions))
+        updated = replace(updated, weights=updated.read_weights(self._workspace))
+        changes = []
+        if updated.weights != model.weights:
+            if updated.weights != seen_before:  # a file that is being saved may be cut short
+                self._new_weights[model.name] = updated.weights
+                return
+            changes.append(f"traffic is now {traffic.describe(updated.weights)}")
+        if updated.labels != model.labels:
+            served.group.load(updated)
+            changes.append(f"labels are now {updated.labels}")
+        if changes:
+            self._publish(served, updated, "; ".join(changes))
 
     def _remove_versions(self, served: Served) -> None:
         model = served.model
@@ -119,3 +126,7 @@ class Watcher:
         served.model = model
         self._catalog.publish(model.name)
         log.info("model %r: %s", model.name, change)
+
+
+def _time_of(path: Path) -> int | None:
+    return path.stat().st_mtime_ns if path.exists() else None
