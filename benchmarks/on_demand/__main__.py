@@ -104,9 +104,9 @@ def _starts(scratch: Path) -> list[str]:
 
 
 def _growth(scratch: Path) -> str:
-    # Enough changes for two of the large table's snapshots, whose cost belongs in the mean.
-    changes = [publishing.cost(size, 2 * _SIZES[-1] + 10) for size in _SIZES]
-    wholes = [publishing.cost(size, 10, is_whole=True) for size in _SIZES]
+    # Enough changes for a snapshot of each table, whose cost belongs in the mean.
+    changes = [publishing.cost(size, max(size, 1000) + 10) for size in _SIZES]
+    wholes = [publishing.cost(size, 4, is_whole=True) for size in _SIZES]
     rows = [
         ("From the command until ping passes, s", *_starts(scratch)),
         ("Publishing a load or an eviction, µs", *(f"{cost:,.0f}" for cost, _ in changes)),
@@ -120,7 +120,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", type=int, default=300)
     parser.add_argument("--room", type=int, default=30)
-    parser.add_argument("--draws", type=int, default=600, help="requests drawn by Zipf's law")
+    parser.add_argument("--draws", type=int, default=300, help="requests drawn by Zipf's law")
     options = parser.parse_args()
     faults: list[str] = []
     with tempfile.TemporaryDirectory(prefix="on-demand-") as name:

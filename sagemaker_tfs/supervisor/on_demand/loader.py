@@ -29,8 +29,8 @@ from sagemaker_tfs.supervisor.workspace import Workspace
 
 log = logging.getLogger(__name__)
 _T = TypeVar("_T")
-# Enough to keep an engine busy. More would only empty seats long before they can be filled.
-_LOADS_AT_ONCE = 8
+# Loads share an engine's reloads, so 8 at once were half as fast. But each empties a seat early.
+_LOADS_AT_ONCE = 16
 _ATTEMPTS = 3
 _TIDY_SECONDS = 0.5
 _EMPTY_ENGINE_SECONDS = 10.0  # the next load would otherwise have to start one
