@@ -5,6 +5,8 @@ from functools import partial
 from pathlib import Path
 from time import monotonic
 
+from gevent.lock import Semaphore
+
 from sagemaker_tfs.core.context import RequestContext
 from sagemaker_tfs.engine_client.client import EngineClient, no_engine
 from sagemaker_tfs.engine_client.loads import Loads
@@ -19,6 +21,7 @@ from sagemaker_tfs.state.pins import Pins
 from sagemaker_tfs.state.table import ModelEntry, SharedTable
 
 _PROBE_SECONDS = 10.0
+_SCANS_OF_REST = 10  # so that listing takes at most a tenth of a worker's time
 
 
 class OnDemandClient(EngineClient):
@@ -26,6 +29,7 @@ class OnDemandClient(EngineClient):
         super().__init__(SharedTable(folder), in_flight, threads, settings.max_relayed)
         assert settings.on_demand
         self._shelf = Shelf(settings.model_dir)
+        self._listing, self._names, self._names_expire = Semaphore(), list[str](), 0.0
         self._loads = Loads(folder)
         self._pins = Pins(folder, settings.workers, settings.on_demand.most_loaded)
         self._pins.act_as(in_flight.worker)
@@ -64,7 +68,11 @@ class OnDemandClient(EngineClient):
             raise Unavailable(str(error)) from None
 
     def known_models(self, context: RequestContext) -> dict[str, bool]:
-        names = self._threads.run(self._shelf.names, context)
+        with self._listing:  # pages and probes share a scan, which may take seconds
+            if (start := monotonic()) > self._names_expire:
+                self._names = self._threads.run(self._shelf.names, context)
+                self._names_expire = start + _SCANS_OF_REST * (monotonic() - start)
+        names = self._names
         loaded = self.table().models
         return {name: name in loaded for name in sorted({*names, *loaded})}
 

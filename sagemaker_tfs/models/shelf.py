@@ -1,6 +1,8 @@
 """Find one model under a folder by its name, without looking at the others.
 
-A name is a path from the top, with no suffix: `iris` is `iris/`, `iris.tar.gz` or `iris.keras`.
+A name is a path from the top, with no suffix: `iris` is `iris/`, `iris.tar.gz` or `iris.keras`. The
+folders that exporters add are left off its end, so it is also `iris/export/Servo/`. A model has
+one name, which does not change when its neighbours come and go.
 """
 
 import os
@@ -8,19 +10,20 @@ import re
 import tarfile
 import zlib
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from functools import lru_cache
-from itertools import chain, islice
-from pathlib import Path, PurePosixPath
+from itertools import islice
+from pathlib import Path, PurePath, PurePosixPath
 
 from sagemaker_tfs.errors import NotFound, SetupError, listed, quoted
 from sagemaker_tfs.models import discovery
-from sagemaker_tfs.models.discovery import MODEL_FILE
+from sagemaker_tfs.models.discovery import MODEL_FILE, Layout, Model
 from sagemaker_tfs.models.names import is_safe_name
 
 ARCHIVE_SUFFIXES = (".tar.gz", ".tgz")
 _SUFFIXES = (*ARCHIVE_SUFFIXES, *discovery.KERAS_SUFFIXES, ".pb")  # the first that is there wins
+_WRAPPERS = ("model", "export", "Servo", "saved_model")  # likewise
 _LONGEST_NAME = 1024
 _Found = tuple[str, Path]
 
@@ -35,36 +38,41 @@ class Shelf:
             raise _unknown(name)
 
     def locate(self, name: str) -> Path:
-        """A folder that holds just one model, at any depth, stands for it."""
-        inside: list[_Found] = []
-        for path in self._candidates(name):
-            if found := list(islice(self._models_at(name, path, frozenset()), 3)):
-                if found[0][0] == name:
-                    return found[0][1]
-                inside = found
-        if inside:
+        paths = self._candidates(name)
+        folders = (self._root / parent for parent in PurePosixPath(name).parents[:-1])
+        if not paths or any(map(_is_whole, folders)):  # a model's own parts are not models
+            raise _unknown(name)
+        for path in paths:
+            if found := self._model_at(path, frozenset()):
+                return found
+        if inside := list(islice(self._names_in(paths[0], f"{name}/", frozenset()), 3)):
             raise NotFound(
                 f"{quoted(name)} is a folder of models; call one by its path, "
-                f"such as {listed(name for name, _ in inside)}"
+                f"such as {listed(inside)}"
             )
         raise _unknown(name)
 
     def names(self) -> list[str]:
         """This reads every model's folder."""
-        return sorted({name for name, _ in self._models_in(self._root, "", frozenset())})
+        return sorted(set(self._names_in(self._root, "", frozenset())))
 
     def _candidates(self, name: str) -> list[Path]:
         parts = name.split("/")
         if len(name) > _LONGEST_NAME or not all(map(_may_name, parts)) or parts[0] == "code":
             return []
+        if len(parts) > 1 and parts[-1] in _WRAPPERS:
+            return []
         folder = self._root
-        for part in parts[:-1]:  # a model's own parts are not models
+        for part in parts[:-1]:
             folder /= part
-            if not os.path.isdir(folder) or not self._may_enter(folder) or _is_whole(folder):
+            if not os.path.isdir(folder) or not self._may_enter(folder):
                 return []
-        stem = os.path.join(folder, parts[-1])
-        paths = [stem] * os.path.isdir(stem)
-        paths += [stem + suffix for suffix in _SUFFIXES if os.path.isfile(stem + suffix)]
+        return self._spellings(folder, parts[-1])
+
+    def _spellings(self, folder: Path, stem: str) -> list[Path]:
+        base = os.path.join(folder, stem)
+        paths = [base] * os.path.isdir(base)
+        paths += [base + suffix for suffix in _SUFFIXES if os.path.isfile(base + suffix)]
         return [path for path in map(Path, paths) if self._may_enter(path)]
 
     def _may_enter(self, path: Path) -> bool:
@@ -74,63 +82,76 @@ class Shelf:
         root, parent, real = (Path(os.path.realpath(p)) for p in (self._root, path.parent, path))
         return real.is_relative_to(root) and not parent.is_relative_to(real)
 
-    def _models_at(self, name: str, path: Path, seen: frozenset[str]) -> Iterator[_Found]:
+    def _model_at(self, path: Path, seen: frozenset[str]) -> Path | None:
         if not os.path.isdir(path):
-            if _is_archive(path) or discovery.importable_kind(path):
-                yield name, path
-        elif _is_model(path):
-            yield name, path
-        elif (real := os.path.realpath(path)) not in seen:
-            inside = self._models_in(path, f"{name}/", seen | {real})
-            first = list(islice(inside, 2))
-            if first and _has_script(path):
-                yield name, path
-            elif len(first) == 1 and not _is_archive(first[0][1]):
-                yield name, first[0][1]
-            else:
-                yield from chain(first, inside)
+            return path if _is_archive(path) or discovery.importable_kind(path) else None
+        if _is_whole(path):
+            return path
+        if (real := os.path.realpath(path)) in seen:
+            return None
+        wrapped = (inner for wrapper in _WRAPPERS for inner in self._spellings(path, wrapper))
+        return next(filter(None, (self._model_at(inner, seen | {real}) for inner in wrapped)), None)
 
-    def _models_in(self, folder: Path, prefix: str, seen: frozenset[str]) -> Iterator[_Found]:
-        children: list[tuple[str, int, str]] = []
+    def _names_in(self, folder: Path, prefix: str, seen: frozenset[str]) -> Iterator[str]:
+        children: list[tuple[str, Path]] = []
         with suppress(OSError), os.scandir(folder) as entries:
             for entry in entries:
                 if os.path.isdir(entry):
-                    children.append((entry.name, -1, entry.name))
+                    children.append((entry.name, Path(entry)))
                 elif suffix := next(filter(entry.name.endswith, _SUFFIXES), None):
-                    stem = entry.name.removesuffix(suffix)
-                    children.append((stem, _SUFFIXES.index(suffix), entry.name))
-        last = None
-        for stem, _, child in sorted(children):
-            if _may_name(stem) and stem != "code" and self._may_enter(path := folder / child):
-                for found in self._models_at(prefix + stem, path, seen):
-                    if found[0] != last:
-                        yield found
-                    last = found[0]
+                    children.append((entry.name.removesuffix(suffix), Path(entry)))
+        for stem, path in children:
+            if not _may_name(stem) or stem == "code" or not self._may_enter(path):
+                continue
+            found = self._model_at(path, frozenset())
+            if found and not (prefix and stem in _WRAPPERS):
+                yield prefix + stem
+            if found != path and (real := os.path.realpath(path)) not in seen:
+                yield from self._names_in(path, f"{prefix}{stem}/", seen | {real})
 
 
-def versions_at(path: Path, preferred: str | None) -> list[int]:
+def main_model(folders: Collection[PurePath]) -> PurePath:
+    """Choose among the models in one folder or archive, given their paths from its top."""
+    unwrapped = [folder for folder in folders if set(folder.parts) <= set(_WRAPPERS)]
+    if unwrapped or len(folders) == 1:
+        return min(unwrapped or folders, key=lambda folder: (len(folder.parts), folder))
+    raise SetupError(
+        f"expected one model, or one at the top or in model/, got {listed(map(str, folders))}"
+    )
+
+
+def main_model_of(layout: Layout) -> Model:
+    by_folder: dict[PurePath, Model] = {
+        PurePath(model.name) if model.imported_from else model.path.relative_to(layout.root): model
+        for model in layout.models
+    }
+    return by_folder[main_model(by_folder)]
+
+
+def versions_at(path: Path) -> list[int]:
     """Say which versions a load would find, without unpacking or importing anything."""
     if _is_archive(path):
         status = path.stat()
-        return _versions_in_archive(path, preferred, (status.st_size, status.st_mtime_ns))
+        return _versions_in_archive(path, (status.st_size, status.st_mtime_ns))
     if path.is_file() or not (layout := discovery.scan(path)).models:
         return [1]
     layout.check()
-    models = {model.name: model for model in layout.models}
-    return sorted(models[layout.default_model(preferred if preferred in models else None)].versions)
+    return sorted(main_model_of(layout).versions)
 
 
 @lru_cache(maxsize=16_384)
-def _versions_in_archive(path: Path, preferred: str | None, _stamp: object) -> list[int]:
-    models: dict[str, list[int]] = defaultdict(list)
+def _versions_in_archive(path: Path, _stamp: object) -> list[int]:
+    models: dict[PurePath, list[int]] = defaultdict(list)
     try:
         with tarfile.open(path) as archive:
             for file in (PurePosixPath(member.name) for member in archive):
                 if file.name == MODEL_FILE and re.fullmatch(r"[0-9]{1,18}", file.parent.name):
-                    models[file.parents[1].name or "model"].append(int(file.parent.name))
+                    models[file.parents[1]].append(int(file.parent.name))
+                elif file.name == MODEL_FILE:
+                    models.setdefault(file.parent, [])
     except (tarfile.TarError, EOFError, zlib.error):
         raise SetupError(f"expected {path} to be a whole .tar.gz") from None
-    return sorted(models.get(preferred or "") or models[min(models)]) if models else [1]
+    return (sorted(models[main_model(models)]) if models else []) or [1]
 
 
 def _may_name(part: str) -> bool:
@@ -152,16 +173,12 @@ def _is_model(folder: Path) -> bool:
     return False
 
 
-def _has_script(folder: Path) -> bool:
-    return os.path.isdir(folder / "code")
-
-
 def _is_whole(folder: Path) -> bool:
-    return _has_script(folder) or _is_model(folder)
+    return os.path.isdir(folder / "code") or _is_model(folder)
 
 
 def _unknown(name: str) -> NotFound:
     return NotFound(
         f"model {quoted(name)} not found: expected a folder, a .tar.gz or a file to import "
-        "of that name in the model directory"
+        "of that name in the model directory, and not a link that leads out of it"
     )

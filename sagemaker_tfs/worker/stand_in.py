@@ -1,4 +1,4 @@
-"""TF Serving's API on loopback, which scripts call in place of an engine for batching or weights.
+"""TF Serving's API on loopback, which scripts call for batching, weights and loading on demand.
 
 TF Serving's own batcher fails requests of different lengths, and hangs on one of no rows. Here
 they get ours. Each worker has its own two ports, which stay open for as long as it has requests.
@@ -65,7 +65,7 @@ class StandIn:
             leases = ports.lease_pair(settings.safe_ports, (), filter(None, numbers))
         except ports.NoFreePorts:
             raise Unavailable(
-                "for a script with batching or [traffic], each worker needs two free ports, and "
+                "for a script's calls to the model, each worker needs two free ports, and "
                 "SAGEMAKER_SAFE_PORT_RANGE has no more"
             ) from None
         with ExitStack() as undo:

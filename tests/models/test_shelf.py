@@ -1,7 +1,10 @@
+import shutil
+from pathlib import Path
+
 import pytest
 
-from sagemaker_tfs.errors import NotFound
-from sagemaker_tfs.models.shelf import Shelf
+from sagemaker_tfs.errors import NotFound, SetupError
+from sagemaker_tfs.models.shelf import Shelf, versions_at
 from tests.support.servers import write
 
 FOUND = {
@@ -18,6 +21,9 @@ FOUND = {
     "team/a": "team/a",
     "team/b": "team/b.tar.gz",
     "alias": "alias",
+    "job": "job/model.tar.gz",
+    "job/other": "job/other",
+    "lone/a": "lone/a",
 }
 
 
@@ -31,6 +37,8 @@ def root(tmp_path):
     for file in ("packed.tar.gz", "both.tar.gz", "beside.tgz", "beside/notes.txt", "team/b.tar.gz"):
         write(root / file, "")
     for file in ("raw.keras", "wrapped/model.keras", "web/model.json", "docs/readme.txt"):
+        write(root / file, "")
+    for file in ("job/model.tar.gz", "job/other/saved_model.pb", "lone/a/1/saved_model.pb"):
         write(root / file, "")
     for folder in ("code", "scripted/code"):
         write(root / folder / "inference.py", "")
@@ -48,7 +56,7 @@ def test_the_listed_names_are_found(root):
     "name",
     [
         *("", ".", "..", "../outside", "/etc", "team/../plain", "plain/", "a\0", "a" * 5000),
-        *("out", "up/outside", "loop/plain", ".hidden", "code", "plain/1", "scripted/model"),
+        *("out", "up/outside", "loop/plain", ".hidden", "code", "scripted/model", "deep/export"),
     ],
 )
 def test_other_names_are_refused_at_once(root, name):
@@ -59,5 +67,32 @@ def test_other_names_are_refused_at_once(root, name):
 def test_a_folder_of_several_models_stands_for_none(root):
     with pytest.raises(NotFound, match="'team/a', 'team/b'"):
         Shelf(root).locate("team")
-    with pytest.raises(NotFound, match="not found"):
-        Shelf(root).locate("docs")
+    with pytest.raises(NotFound, match="'lone/a'"):
+        Shelf(root).locate("lone")
+    for name in ("docs", "plain/1", "deep/export/Servo/5"):
+        with pytest.raises(NotFound, match="not found"):
+            Shelf(root).locate(name)
+
+
+@pytest.mark.parametrize("packed", [False, True])
+@pytest.mark.parametrize(
+    ("folders", "versions"),
+    [
+        (["3", "backup/1"], [3]),
+        ([".", "a/4"], [1]),
+        (["model/2", "a/1"], [2]),
+        (["a/5", "a/6"], [5, 6]),
+        (["a/1", "b/1"], None),
+    ],
+)
+def test_the_main_model_of_several(tmp_path, packed, folders, versions):
+    for folder in folders:
+        write(tmp_path / "m" / folder / "saved_model.pb", "")
+    path = tmp_path / "m"
+    if packed:
+        path = Path(shutil.make_archive(path, "gztar", path))
+    if versions:
+        assert versions_at(path) == versions
+    else:
+        with pytest.raises(SetupError, match="got 'a', 'b'"):
+            versions_at(path)

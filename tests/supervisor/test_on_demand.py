@@ -113,6 +113,16 @@ def test_probes_and_listings_load_nothing(server):
     assert server.metric("model_loads_total") == before
 
 
+def test_no_other_model_answers_for_a_name(server, root):
+    shutil.copytree(root / "m1", root / "twice")
+    shutil.copytree(root / "m2", root / "twice/backup")
+    assert answer(server, "twice") == 2
+    target = {"X-Amzn-SageMaker-Target-Model": "twice.tar.gz"}
+    assert server.invoke({"instances": [1]}, headers=target).json() == {"predictions": [2]}
+    shutil.copy(root / "packed.tar.gz", root / "twice.tar.gz")
+    assert "rename one" in server.invoke({"instances": [1]}, headers=target).json()["error"]
+
+
 def test_every_protocol_loads_a_model(server):
     runtime = boto3.client("sagemaker-runtime", endpoint_url=server.url)
     rows = {"instances": [1]}

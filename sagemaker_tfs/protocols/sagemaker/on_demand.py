@@ -1,7 +1,10 @@
 """SageMaker's routes under --on-demand, where a model is loaded before its script is chosen."""
 
+from pathlib import Path
+
 from sagemaker_tfs.core import tfs_uri
-from sagemaker_tfs.errors import InvalidInput
+from sagemaker_tfs.errors import InvalidInput, quoted
+from sagemaker_tfs.models.names import ModelRef
 from sagemaker_tfs.models.shelf import ARCHIVE_SUFFIXES
 from sagemaker_tfs.protocols.interface import Request, Resources
 from sagemaker_tfs.protocols.sagemaker import dispatch, multi_model, scripted
@@ -11,15 +14,27 @@ from sagemaker_tfs.transport.replies import Reply
 def invoke(resources: Resources, request: Request, name: str | None = None) -> Reply:
     environ = request.environ
     attributes = tfs_uri.parse(environ.get(scripted.ATTRIBUTES, ""))
-    if not name and (target := environ.get(dispatch.TARGET_MODEL)):
-        name = target.lstrip("/").removesuffix(next(filter(target.endswith, ARCHIVE_SUFFIXES), ""))
+    target = "" if name else environ.get(dispatch.TARGET_MODEL, "").lstrip("/")
+    suffix = next(filter(target.endswith, ARCHIVE_SUFFIXES), "")
+    name = name or target.removesuffix(suffix)
     if not (name := name or attributes.model_name or resources.settings.default_model):
         raise InvalidInput(
             "expected a model's name in the attribute tfs-model-name, in TargetModel or as "
             "/models/NAME/invoke, but none came and SAGEMAKER_TFS_DEFAULT_MODEL_NAME is not set"
         )
     resources.engines.hold(name, request.context)
+    if suffix and not resources.table().find(ModelRef(name)).url.endswith(target):
+        _check_no_such_archive(resources.settings.model_dir / target, name)
     return dispatch.invoke(resources, request, name)
+
+
+def _check_no_such_archive(path: Path, name: str) -> None:
+    """A folder may stand in for the archive that a client names, but must not hide it."""
+    if path.is_file():
+        raise InvalidInput(
+            f"TargetModel names the archive {quoted(path.name)}, but another folder or file has "
+            f"the name {quoted(name)} too; rename one, or leave the suffix off to call the other"
+        )
 
 
 def page(resources: Resources, request: Request) -> Reply:

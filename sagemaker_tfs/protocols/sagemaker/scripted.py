@@ -38,8 +38,9 @@ def answer(
     script: ScriptAddress,
 ) -> Reply:
     resources = invocation.resources
-    # An engine knows nothing of weights, and would give a call that names no version the highest.
-    stand_in = resources.scripts.stand_in if resources.settings.batching or entry.weights else None
+    # An engine knows nothing of our batches, of weights, or of models that have yet to load.
+    needs_worker = resources.settings.batching or entry.weights or resources.settings.on_demand
+    stand_in = resources.scripts.stand_in if needs_worker else None
     engine = stand_in() if stand_in else resources.engines.lend(entry)  # the script may call it
     try:
         fields = _context_fields(invocation, request, engine)

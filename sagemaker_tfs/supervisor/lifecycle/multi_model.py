@@ -185,12 +185,15 @@ class MultiModel:
         if not layout.models:
             raise errors.NotFound(f"{missing}. {layout.why_empty()}")
         layout.check()
+        chosen = self._choose(name, layout)
+        if len(names := [model.name for model in layout.models]) > 1:
+            layout.warnings.append(f"serving only {chosen.name!r} of {errors.listed(names)}")
+        return layout, chosen
+
+    def _choose(self, name: str, layout: Layout) -> Model:
         by_name = {model.name: model for model in layout.models}
         preferred = self._settings.default_model
-        chosen = layout.default_model(preferred if preferred in by_name else None)
-        if len(by_name) > 1:
-            layout.warnings.append(f"serving only {chosen!r} of {errors.listed(by_name)}")
-        return layout, by_name[chosen]
+        return by_name[layout.default_model(preferred if preferred in by_name else None)]
 
     def _evict(self, name: str, scratch: Path, cause: str) -> None:
         """One model's trouble must not end the endpoint. SageMaker loads it again on a 404."""

@@ -38,7 +38,8 @@ class Watcher:
         in_background(scripts.run)
         while self._catalog.phase == "serving":
             time.sleep(_SCAN_SECONDS)
-            for name in list(self._catalog.models):
+            # One that has gone meanwhile may be loading again, and its claim would be a long wait.
+            for name in filter(self._catalog.models.__contains__, list(self._catalog.models)):
                 with self._catalog.claim(name) as served:
                     if served and served.model.source.is_versioned:
                         self._follow(served)

@@ -11,7 +11,7 @@ from typing import TypeVar
 
 from sagemaker_tfs import errors
 from sagemaker_tfs.models import script_files, shelf
-from sagemaker_tfs.models.discovery import MODEL_FILE
+from sagemaker_tfs.models.discovery import MODEL_FILE, OPTIONS_FILE, Layout, Model
 from sagemaker_tfs.settings import OnDemand
 from sagemaker_tfs.state.load_counts import LoadCounts, Reason
 from sagemaker_tfs.state.pins import Pins, Seat
@@ -62,6 +62,11 @@ class Loader(MultiModel):
             raise errors.SetupError(
                 f"--on-demand needs a folder that holds models or their archives; {root} is {found}"
             )
+        if (root / "1" / MODEL_FILE).exists():
+            log.warning(
+                "%s is served as a model named 1. If it is a version, serve the folder above",
+                root / "1",
+            )
         if default := settings.default_model:
             try:
                 self._shelf.locate(default)
@@ -94,7 +99,7 @@ class Loader(MultiModel):
         """Load nothing. Raise what a request would get, if that is known."""
         self._failures.check(name, path := self._shelf.locate(name))
         try:
-            return shelf.versions_at(path, self._settings.default_model)
+            return shelf.versions_at(path)
         except (errors.SetupError, OSError) as error:
             raise errors.ServingError(f"cannot load model {name}: {error}") from None
 
@@ -185,6 +190,13 @@ class Loader(MultiModel):
             super()._unload(name, served)
         finally:
             self._residents.remove(resident)
+
+    def _choose(self, name: str, layout: Layout) -> Model:
+        model = shelf.main_model_of(layout)
+        options = Path(os.path.realpath(self._settings.model_dir), name, OPTIONS_FILE)
+        if os.path.isfile(options) and options.parent != layout.root:
+            layout.warnings.append(f"ignored {options}: it belongs beside the model's versions")
+        return model
 
     def _has_state(self, name: str) -> bool:
         served = self._catalog.models.get(name)
