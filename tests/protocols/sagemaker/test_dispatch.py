@@ -14,12 +14,13 @@ from sagemaker_tfs.state.table import (
     ModelTable,
     ScriptAddress,
     SharedTable,
+    VersionEntry,
 )
 
 
 def table_numbered(number):
     engine, script = EngineAddress(number, 1, 2), ScriptAddress((str(number),), reads_body=True)
-    entry = ModelEntry("m", "", {}, {}, (engine,), False, script, "")
+    entry = ModelEntry("m", "", {1: VersionEntry(1, frozenset())}, {}, (engine,), False, script, "")
     return ModelTable("serving", None, {"m": entry}, "m")
 
 
