@@ -25,6 +25,10 @@ _ESTIMATE_ERROR = 0.25  # of a model's size
 _START_LOADS = 4 * (os.cpu_count() or 1)  # how many models a starting TF Serving loads at once
 
 
+class NoEngine(errors.ServingError):
+    """An engine did not start even with no model, so not through any fault of one."""
+
+
 @dataclass(eq=False)
 class Tenant:
     model: StagedModel
@@ -288,8 +292,8 @@ class Hosts:
             host.group.start()
         except ports.NoFreePorts as error:
             raise errors.OutOfResources(str(error)) from None
-        except errors.SetupError as error:  # with no model, so not through any fault of one
-            raise errors.ServingError(f"cannot start an engine: {error}") from None
+        except errors.SetupError as error:
+            raise NoEngine(f"cannot start an engine: {error}") from None
         self._empty_size = self._empty_size or host.group.memory()
 
     def _start(self, host: Host, models: list[StagedModel]) -> None:

@@ -11,6 +11,7 @@ from sagemaker_tfs.errors import ServingError
 from sagemaker_tfs.models import saved_model
 
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 10.0, 600.0
+_PASSING_SECONDS = 1.0
 _MOST_REMEMBERED = 10_000
 
 
@@ -18,7 +19,7 @@ _MOST_REMEMBERED = 10_000
 class _Failure:
     error: ServingError
     files: int
-    pause: float
+    pause: float  # after its last fault of its own, if it has had one
     until: float
 
 
@@ -43,13 +44,15 @@ class Failures:
         if failure and monotonic() < failure.until and failure.files == stamp(path):
             raise copy(failure.error)
 
-    def remember(self, name: str, files: int, error: ServingError) -> float:
+    def remember(self, name: str, files: int, error: ServingError, is_own: bool) -> float:
         """`files` is the stamp from before the load. Return the pause until the next one."""
         with self._lock:
-            pause = _FIRST_PAUSE_SECONDS
-            if (before := self._failures.pop(name, None)) and before.files == files:
-                pause = min(2 * before.pause, _LONGEST_PAUSE_SECONDS)
-            self._failures[name] = _Failure(copy(error), files, pause, monotonic() + pause)
+            before = self._failures.pop(name, None)
+            own = before.pause if before and before.files == files else 0.0
+            if is_own:
+                own = min(2 * own or _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS)
+            pause = own if is_own else _PASSING_SECONDS
+            self._failures[name] = _Failure(copy(error), files, own, monotonic() + pause)
             if len(self._failures) > _MOST_REMEMBERED:
                 del self._failures[next(iter(self._failures))]
         return pause

@@ -1,5 +1,6 @@
 """A multi-model endpoint's loads and unloads, with the server deciding when each happens."""
 
+import errno
 import logging
 import os
 import time
@@ -18,7 +19,7 @@ from sagemaker_tfs.state.pins import Pins, Seat
 from sagemaker_tfs.supervisor.engines.process import Killed
 from sagemaker_tfs.supervisor.lifecycle import memory
 from sagemaker_tfs.supervisor.lifecycle.catalog import Catalog, Served
-from sagemaker_tfs.supervisor.lifecycle.hosts import Tenant
+from sagemaker_tfs.supervisor.lifecycle.hosts import NoEngine, Tenant
 from sagemaker_tfs.supervisor.lifecycle.multi_model import MultiModel
 from sagemaker_tfs.supervisor.on_demand import failures
 from sagemaker_tfs.supervisor.on_demand.line import Line
@@ -39,6 +40,11 @@ _WHY = {
     "memory": "to free memory",
     "idle": "since it is idle",
 }
+_SHORTAGES = (errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EAGAIN)
+
+
+class _RefusedAgain(errors.OutOfResources):
+    """An engine had no memory for the model even after evictions, which each try would repeat."""
 
 
 class Loader(MultiModel):
@@ -114,7 +120,7 @@ class Loader(MultiModel):
             except Exception as cause:
                 error = _as_the_servers_fault(name, cause)
                 self._counts.add("failed")
-                pause = self._failures.remember(name, files, error)
+                pause = self._failures.remember(name, files, error, _is_the_models_own(cause))
                 log.error(
                     "model %r is not tried again for %g s, unless its files change: %r",
                     *(name, pause, str(error)),
@@ -162,7 +168,12 @@ class Loader(MultiModel):
             except errors.OutOfResources as error:
                 if isinstance(error, memory.NoRoom | Killed) or not self._room.free(tenant.size):
                     raise
-        return self._isolation.load(tenant)
+        try:
+            return self._isolation.load(tenant)
+        except errors.OutOfResources as error:
+            if isinstance(error, memory.NoRoom | Killed):
+                raise
+            raise _RefusedAgain(str(error)) from None
 
     def _check_growth(self, name: str) -> None:
         """Within the limit itself it may stay, since later loads evict for what they need."""
@@ -208,6 +219,15 @@ class Loader(MultiModel):
             if seconds := self._limits.idle_seconds:
                 self._room.evict(self._residents.close_idle(seconds), "idle")
             self._hosts.stop_empty(after=_EMPTY_ENGINE_SECONDS)
+
+
+def _is_the_models_own(cause: Exception) -> bool:
+    """Otherwise it is a state of the server, which may be over in a moment."""
+    if isinstance(cause, Killed | _RefusedAgain):  # trying these again harms other models
+        return True
+    if isinstance(cause, OSError):
+        return cause.errno not in _SHORTAGES
+    return not isinstance(cause, errors.OutOfResources | errors.Unavailable | NoEngine)
 
 
 def _as_the_servers_fault(name: str, cause: Exception) -> errors.ServingError:
