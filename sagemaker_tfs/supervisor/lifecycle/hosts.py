@@ -35,6 +35,7 @@ class Tenant:
     size: int  # on all the engines of a group
     evict: Callable[[str], None]  # takes the cause, and returns at once
     script: ScriptGroup | None = None  # its own
+    script_size: int = 0  # under --on-demand: as expected, and then as measured at its start
     state: Literal["loading", "loaded", "moving", "leaving"] = "loading"
     host: "Host | None" = None
     served: Served | None = None
@@ -45,10 +46,22 @@ class Tenant:
         return self.served.model if self.served else self.model
 
     @property
+    def has_state(self) -> bool:
+        return any(version.contents.stateful for version in self.latest.versions.values())
+
+    @property
     def caller(self) -> ScriptGroup | None:
         """Its script, while that calls the engine. It may keep the ports, as it can on AWS."""
         script = self.script
         return script if script and script.has_handler else None
+
+    def script_memory(self) -> int:
+        """Measure what the end of its own script would free."""
+        script, total = self.script, 0
+        for child in [keeper.child for keeper in script.keepers] if script else ():
+            with suppress(psutil.Error):
+                total += memory.allocated_by(psutil.Process(child.process.pid)) if child else 0
+        return total
 
 
 class Host:
@@ -101,8 +114,9 @@ class Hosts:
         return self._workspace.program.kind == "neuron"  # two engines cannot hold the same cores
 
     @property
-    def size(self) -> int:
-        return sum(host.size for host in self)
+    def evictable_size(self) -> int:
+        tenants = list(self._tenants.values())
+        return sum(tenant.size + tenant.script_size for tenant in tenants if not tenant.has_state)
 
     @property
     def tenant_count(self) -> int:
@@ -118,14 +132,20 @@ class Hosts:
         if kept := _needs(size, max(map(self.spare, self), default=0))[0]:
             self._guard.check(name, kept)
 
-    def could_fit_alone(self, size: int) -> bool:
-        """Say whether there would be room with every other model and its script gone."""
-        if self._guard.would_fit(size, size):
+    def could_fit_alone(self, size: int, script: int = 0) -> bool:
+        """Say whether there would be room with every other model gone, unless it has state."""
+        if self._guard.would_fit(size + script, size):
             return True
-        held = sum(host.group.memory() for host in self)
-        held += sum(_script_memory(tenant) for tenant in list(self._tenants.values()))
-        engines = min(self._empty_size or self._engine_size, self._engine_size)
-        return self._guard.would_fit(engines + size - held, size)
+        freed, engines = 0, min(self._empty_size or self._engine_size, self._engine_size)
+        for host in self:
+            tenants, held = list(host.tenants.values()), host.group.memory()
+            freed += sum(tenant.script_memory() for tenant in tenants if not tenant.has_state)
+            if staying := sum(tenant.size for tenant in tenants if tenant.has_state):
+                held = max(min(host.peak, held - self._empty_size) - staying, 0)
+                if not host.is_private:  # the model can join them
+                    engines = 0
+            freed += held
+        return self._guard.would_fit(engines + size + script - freed, size)
 
     def load(self, tenant: Tenant, alone: bool) -> bool:
         """Place and load a model, and return whether its engines grew for it.
@@ -313,15 +333,6 @@ class Hosts:
             host.is_closed = True
             self._hosts.remove(host)
         return is_last
-
-
-def _script_memory(tenant: Tenant) -> int:
-    total = 0
-    script = tenant.script
-    for keeper in script.keepers if script else ():
-        with suppress(psutil.Error):
-            total += memory.used_by(psutil.Process(keeper.child.process.pid)) if keeper.child else 0
-    return total
 
 
 def _needs(size: int, spare: int) -> tuple[int, int]:

@@ -87,11 +87,19 @@ class MemoryGuard:
 
 def used_by(supervisor: psutil.Process) -> int:
     """Count the libraries once. Their PSS would move as unrelated programs start and stop."""
+    return sum(_allocated_and_libraries(supervisor))
+
+
+def allocated_by(parent: psutil.Process) -> int:
+    return _allocated_and_libraries(parent)[0]
+
+
+def _allocated_and_libraries(parent: psutil.Process) -> tuple[int, int]:
     allocated = libraries = 0
-    for process in (supervisor, *supervisor.children(recursive=True)):
+    for process in (parent, *parent.children(recursive=True)):
         with suppress(psutil.Error):
             info = process.memory_info()
             shared = getattr(info, "shared", 0)
             allocated += info.rss - shared
             libraries = max(libraries, shared)
-    return allocated + libraries
+    return allocated, libraries

@@ -71,7 +71,7 @@ class Room:
                 return step()
             except OutOfResources:
                 check()
-                is_small = 2 * size <= self._hosts.size  # or it must first be known to fit
+                is_small = 2 * size <= self._hosts.evictable_size  # or it must be known to fit
                 victims = self._residents.close_least_used(size) if is_small else []
         self.evict(victims, "memory")
         with self._for_memory.turn(check):  # from here on, no later load takes what is freed
@@ -110,7 +110,8 @@ class Room:
             time.sleep(pause)
         raise NoRoom(
             f"Memory exhausted: model {name} needs about {size // MEGABYTE} MB, and twice that "
-            "while it loads, which would not fit even with no other model loaded"
+            "while it loads, which would not fit even with no other model loaded but those "
+            "that have state"
         )
 
     def free(self, size: int) -> bool:
