@@ -120,47 +120,36 @@ class MultiModel:
         self._check_room(name, size)
         (base_path := scratch / "versions").mkdir()
         staged = staging.stage(name, model, base_path, workspace)
-        tenant, script = Tenant(staged, size, evict), self._shared_script
-        seat = self._take_seat(name, size)
-        if path and not (script and script.path == path):
-            script = self._start_script(name, path, evict)
-            undo.callback(script.stop)
-            tenant.script = script
-        has_grown = self._place(tenant)
-        undo.callback(self._hosts.leave, name)
-        if has_grown:  # the estimate may have been low
-            self._check_growth(name)
+        tenant, shared = Tenant(staged, size, evict), self._shared_script
+        seat = self._bring_up(tenant, None if shared and shared.path == path else path, undo)
+        script = tenant.script or shared
         hint = "; ".join(strays[:3])
         return self._hosts.settle(
             tenant, lambda group: Served(staged, url, group, script, hint, scratch, seat)
         )
 
-    def _start_script(self, name: str, path: Path, evict: Callable[[str], None]) -> ScriptGroup:
-        size = memory.SCRIPT_BYTES * self._settings.script.processes
-        with ExitStack() as stack:
-            self._reserve(name, size, lambda: stack.enter_context(self._memory.reserve(name, size)))
-            return ScriptGroup(self._workspace, path, evict)
-
-    # The next six steps are where --on-demand evicts other models instead of refusing.
+    # The next three steps are where --on-demand evicts other models instead of refusing.
 
     def _check_room(self, name: str, size: int) -> None:
         """Before any slow step, though only the placement can tell for certain."""
         self._with_room(lambda: self._hosts.check_room(name, size))
 
-    def _take_seat(self, name: str, size: int) -> Seat | None:
-        return None
-
-    def _reserve(self, name: str, size: int, step: Callable[[], _T]) -> _T:
-        return self._with_room(step)
-
     def _importing(self, name: str) -> AbstractContextManager[None]:
         return nullcontext()
 
-    def _place(self, tenant: Tenant) -> bool:
-        return self._with_room(lambda: self._isolation.load(tenant))
-
-    def _check_growth(self, name: str) -> None:
-        self._with_room(lambda: self._memory.check(name))
+    def _bring_up(self, tenant: Tenant, own_script: Path | None, undo: ExitStack) -> Seat | None:
+        name = tenant.model.name
+        if own_script:
+            size = memory.SCRIPT_BYTES * self._settings.script.processes
+            with ExitStack() as stack:
+                self._with_room(lambda: stack.enter_context(self._memory.reserve(name, size)))
+                tenant.script = ScriptGroup(self._workspace, own_script, tenant.evict)
+            undo.callback(tenant.script.stop)
+        has_grown = self._with_room(lambda: self._isolation.load(tenant))
+        undo.callback(self._hosts.leave, name)
+        if has_grown:  # the estimate may have been low
+            self._with_room(lambda: self._memory.check(name))
+        return None
 
     def _with_room(self, step: Callable[[], _T]) -> _T:
         """Refuse for lack of memory only once unloaded models have given back what they can."""

@@ -25,7 +25,9 @@ from sagemaker_tfs.supervisor.on_demand import failures
 from sagemaker_tfs.supervisor.on_demand.line import Line
 from sagemaker_tfs.supervisor.on_demand.residents import HasGone, Resident, Residents
 from sagemaker_tfs.supervisor.on_demand.room import Room
+from sagemaker_tfs.supervisor.on_demand.script_sizes import ScriptSizes, Size
 from sagemaker_tfs.supervisor.processes.children import in_background
+from sagemaker_tfs.supervisor.processes.script_group import ScriptGroup
 from sagemaker_tfs.supervisor.workspace import Workspace
 
 log = logging.getLogger(__name__)
@@ -57,9 +59,12 @@ class Loader(MultiModel):
         pins = Pins(workspace.folder, self._settings.workers, limits.most_loaded)
         self._residents = Residents(pins, limits.most_loaded, workspace.serials, self._has_state)
         self._room = Room(self._residents, self._memory, self._hosts, self._reclaimer, self._vacate)
-        self._loads, self._imports = Line(_LOADS_AT_ONCE), Line()
+        self._script_sizes = ScriptSizes(self._memory, self._settings.script.processes)
+        # What may take minutes has a line of its own.
+        self._loads, self._scripted = Line(_LOADS_AT_ONCE), Line(_LOADS_AT_ONCE)
+        self._imports = Line()
         self._hosts.keeps_empty = True
-        self._hosts.with_room = self._room.reserve
+        self._hosts.with_room = self._reserve_with_script
 
     def start(self, origin: str) -> list[str]:
         root, settings = Path(os.path.abspath(self._settings.model_dir)), self._settings
@@ -94,7 +99,7 @@ class Loader(MultiModel):
         with self._residents.asked_for(name, has_gone) as resident:
             if resident:
                 try:
-                    self._bring(name)
+                    self._bring(resident)
                 except BaseException:
                     self._residents.remove(resident)
                     raise
@@ -109,10 +114,13 @@ class Loader(MultiModel):
         except (errors.SetupError, OSError) as error:
             raise errors.ServingError(f"cannot load model {name}: {error}") from None
 
-    def _bring(self, name: str) -> None:
+    def _bring(self, resident: Resident) -> None:
+        name = resident.name
         self._failures.check(name, path := self._shelf.locate(name))
-        with self._loads.turn(partial(self._residents.check_wanted, name)):
-            files, since = failures.stamp(path), time.monotonic()
+        with resident.turn:
+            self._join(self._loads, resident)
+            files = resident.files = failures.stamp(path)
+            since = time.monotonic()
             try:
                 self._add_despite_restarts(name, path)
             except errors.Cancelled:
@@ -130,6 +138,11 @@ class Loader(MultiModel):
         self._counts.add("loaded")
         self._counts.add_duration(time.monotonic() - since)
 
+    def _join(self, line: Line, resident: Resident) -> None:
+        """Give up any other turn first."""
+        resident.turn.close()
+        resident.turn.enter_context(line.turn(partial(self._residents.check_wanted, resident.name)))
+
     def _add_despite_restarts(self, name: str, path: Path) -> None:
         for _ in range(_ATTEMPTS - 1):
             try:
@@ -141,24 +154,85 @@ class Loader(MultiModel):
     def _check_room(self, name: str, size: int) -> None:
         self._room.check_could_fit(name, size)
 
-    def _take_seat(self, name: str, size: int) -> Seat | None:
-        resident = self._residents[name]
-        resident.size = size
-        self._room.take_seat(resident)
-        return resident.seat
-
-    def _reserve(self, name: str, size: int, step: Callable[[], _T]) -> _T:
-        return self._room.reserve(name, size, step)
-
     @contextmanager
     def _importing(self, name: str) -> Iterator[None]:
         """One at a time, since each runs TensorFlow in a process of its own."""
-        size = memory.ENGINE_BYTES["embedded"]
-        with self._imports.turn(partial(self._residents.check_wanted, name)), ExitStack() as stack:
-            self._reserve(
+        resident, size = self._residents[name], memory.ENGINE_BYTES["embedded"]
+        self._join(self._imports, resident)
+        with ExitStack() as stack:
+            self._room.reserve(
                 name, size, lambda: stack.enter_context(self._memory.reserve(name, 0, size))
             )
-            yield
+            with self._room.slow_step(name):
+                yield
+        self._join(self._loads, resident)
+
+    def _bring_up(self, tenant: Tenant, own_script: Path | None, undo: ExitStack) -> Seat | None:
+        resident = self._residents[name := tenant.model.name]
+        resident.size, resident.script_size = tenant.size, 0
+        if own_script:
+            self._join(self._scripted, resident)
+            check = partial(self._residents.check_wanted, name)
+            with self._script_sizes.starting(name, resident.files, check) as size:
+                self._bring_up_with_script(tenant, own_script, size, undo)
+            return resident.seat
+        self._room.take_seat(resident)
+        has_grown = self._place(tenant)
+        undo.callback(self._hosts.leave, name)
+        if has_grown:  # the estimate may have been low
+            self._check_growth(name)
+        return resident.seat
+
+    def _bring_up_with_script(
+        self, tenant: Tenant, path: Path, size: Size, undo: ExitStack
+    ) -> None:
+        """Room for both is found at once, so that no load holds memory while it waits for more."""
+        resident = self._residents[name := tenant.model.name]
+        self._room.check_could_fit(name, tenant.size, size.least)
+        self._room.take_seat(resident)
+        with resident.script_room:
+            self._place_with_script(tenant, size)
+            undo.callback(self._hosts.leave, name)
+            with self._room.slow_step(name):
+                tenant.script = ScriptGroup(self._workspace, path, tenant.evict)
+            undo.callback(tenant.script.stop)
+        tenant.script_size = tenant.script_memory()
+        resident.size += tenant.script_size
+        remember = partial(self._script_sizes.remember, name, resident.files, tenant.script_size)
+        try:
+            self._check_growth(name)
+        except memory.NoRoom:
+            remember(has_fitted=False)
+            raise
+        remember(has_fitted=True)
+
+    def _place_with_script(self, tenant: Tenant, size: Size) -> None:
+        """A size that is only expected is no reason to refuse, so settle for less if need be."""
+        resident, wanted = self._residents[tenant.model.name], size.expected
+        while True:
+            resident.script_size = tenant.script_size = wanted
+            try:
+                self._place(tenant)
+                return
+            except memory.NoRoom:
+                if wanted <= size.least:
+                    raise
+                wanted = max(wanted * 3 // 4, size.least)
+
+    def _reserve_with_script(self, name: str, size: int, place: Callable[[], _T]) -> _T:
+        resident = self._residents[name]
+        if not (script := resident.script_size):
+            return self._room.reserve(name, size, place)
+
+        def both() -> _T:
+            with ExitStack() as stack:
+                stack.enter_context(self._memory.reserve(name, script))
+                host = place()
+                resident.script_room.push(stack.pop_all())
+                return host
+
+        resident.script_room.close()  # of an earlier try
+        return self._room.reserve(name, size, both, script)
 
     def _place(self, tenant: Tenant) -> bool:
         """Only the engine knows when a GPU is full."""

@@ -3,8 +3,8 @@
 import math
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
 from time import monotonic
 from typing import Literal
 
@@ -22,10 +22,15 @@ class Resident:
     name: str
     state: Literal["loading", "open", "draining", "leaving"] = "loading"
     seat: Seat | None = None
-    size: int = 0
+    size: int = 0  # with its own script
     opened: float = 0.0
     drained: float = 0.0  # when it last began to drain
     heir: "Resident | None" = None  # gets its seat
+    # The rest matters only during its load.
+    files: int = 0  # their stamp
+    turn: ExitStack = field(default_factory=ExitStack)  # its place among the loads
+    script_size: int = 0  # to be reserved along with the model's memory
+    script_room: ExitStack = field(default_factory=ExitStack)
 
 
 class Residents:

@@ -5,8 +5,9 @@ so that an engine can take many changes in one reload.
 """
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import partial
 from typing import TypeVar
 
@@ -24,6 +25,7 @@ _SEAT_POLL_SECONDS = 0.01
 _MEMORY_POLL_SECONDS = 0.05  # each look reads every process's memory
 _STOPPING_SECONDS = 0.3  # for which an engine that is no longer listed may hold its memory
 _SETTLING_SECONDS = 10.0  # for other loads and unloads, whose end may be all that is needed
+_BRIEF_SETTLING_SECONDS = 0.5  # beside a load that may take minutes
 _UNLOADS_AT_ONCE = 32
 
 
@@ -42,6 +44,7 @@ class Room:
         self._reclaimer = reclaimer
         self._unload = unload
         self._for_seats, self._for_memory = Line(), Line()
+        self._slow: set[str] = set()
 
     def take_seat(self, resident: Resident) -> None:
         residents = self._residents
@@ -63,16 +66,28 @@ class Room:
                 time.sleep(_SEAT_POLL_SECONDS)
         self.evict(victims, "count")
 
-    def reserve(self, name: str, size: int, step: Callable[[], _T]) -> _T:
-        """Repeat a quick step that needs `size` bytes, until it is not refused."""
-        check = partial(self._residents.check_wanted, name)
+    @contextmanager
+    def slow_step(self, name: str) -> Iterator[None]:
+        """Small loads evict for themselves rather than wait for the memory that this one holds."""
+        self._slow.add(name)
+        try:
+            yield
+        finally:
+            self._slow.remove(name)
+
+    def reserve(self, name: str, size: int, step: Callable[[], _T], script: int = 0) -> _T:
+        """Repeat a quick step that needs `size + script` bytes, until it is not refused.
+
+        The caller must hold no memory, or it and the load ahead could wait for each other.
+        """
+        check, whole = partial(self._residents.check_wanted, name), size + script
         with self._for_memory.turn(check):
             try:
                 return step()
             except OutOfResources:
                 check()
-                is_small = 2 * size <= self._hosts.evictable_size  # or it must be known to fit
-                victims = self._residents.close_least_used(size) if is_small else []
+                is_small = 2 * whole <= self._hosts.evictable_size  # or it must be known to fit
+                victims = self._residents.close_least_used(whole) if is_small else []
         self.evict(victims, "memory")
         with self._for_memory.turn(check):  # from here on, no later load takes what is freed
             since = time.monotonic()
@@ -83,11 +98,13 @@ class Room:
                 except OutOfResources:
                     check()
                     waited = time.monotonic() - since
-                    if not is_settled and waited < _SETTLING_SECONDS:
+                    is_brief = is_small and self._slow
+                    patience = _BRIEF_SETTLING_SECONDS if is_brief else _SETTLING_SECONDS
+                    if not is_settled and waited < patience:
                         time.sleep(_MEMORY_POLL_SECONDS)
                         continue
-                    self.check_could_fit(name, size)
-                    if self.free(size):
+                    self.check_could_fit(name, size, script)
+                    if self.free(whole):
                         continue
                     if not is_settled or self._residents.may_free_memory():
                         self._residents.press(waited)
@@ -95,7 +112,7 @@ class Room:
                     elif not self._reclaim():
                         raise
 
-    def check_could_fit(self, name: str, size: int) -> None:
+    def check_could_fit(self, name: str, size: int, script: int = 0) -> None:
         """Refuse a model for which all the others would be evicted in vain.
 
         This can be told only while no memory is changing hands.
@@ -103,15 +120,16 @@ class Room:
         for pause in (_STOPPING_SECONDS, 0):
             if (
                 not self._is_settled()
-                or self._hosts.could_fit_alone(size)
+                or self._hosts.could_fit_alone(size, script)
                 or not self._is_settled()
             ):
                 return
             time.sleep(pause)
+        for_script = f", plus {script // MEGABYTE} MB for its script" if script else ""
         raise NoRoom(
             f"Memory exhausted: model {name} needs about {size // MEGABYTE} MB, and twice that "
-            "while it loads, which would not fit even with no other model loaded but those "
-            "that have state"
+            f"while it loads{for_script}, which would not fit even with no other model loaded "
+            "but those that have state"
         )
 
     def free(self, size: int) -> bool:
