@@ -3,9 +3,13 @@
 It sends `("hold", name)` or `("versions", name)`, and gets `(200, versions)` or
 `(status, code, message)`. All who wait for the same answer share one connection. The supervisor
 keeps a model until that closes, and gives up a load that has no room yet if it closes early.
+
+A request that holds other models also keeps sending `("may_wait", name)`, on a connection of its
+own. An error tells it to give up, since the load may be waiting for those very models.
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -20,6 +24,7 @@ from sagemaker_tfs.transport.messages import Peer
 from sagemaker_tfs.transport.pool import NotSent, Pool
 
 _Key = tuple[Literal["hold", "versions"], str]
+_MAY_WAIT_SECONDS = 0.5
 
 
 @dataclass
@@ -30,27 +35,43 @@ class _Question:
     versions: list[int] = field(default_factory=list)
     error: errors.ServingError | None = None
 
+    def succeed(self, versions: list[int]) -> None:
+        self.versions = versions
+        for waiter in self.waiters:
+            waiter()
+
 
 class Loads:
     def __init__(self, folder: Path) -> None:
         self._pool = Pool(str(folder / SOCKET_NAME))
         self._questions: dict[_Key, _Question] = {}
 
-    def wait_for(self, name: str, pin: Callable[[], object]) -> None:
+    def wait_for(self, name: str, pin: Callable[[], object], holds_others: bool) -> None:
         """`pin` is called once the model is loaded, and before it can be evicted."""
-        self._join(("hold", name), pin, None)
+
+        def wait(answered: Event) -> None:
+            while not answered.wait(_MAY_WAIT_SECONDS if holds_others else None):
+                with suppress(OSError, NotSent):  # the question itself reports a lost supervisor
+                    self._exchange("may_wait", name, lambda _: None)
+
+        self._join(("hold", name), pin, wait)
 
     def versions(self, name: str, timeout: float) -> list[int]:
-        return self._join(("versions", name), lambda: None, timeout)
+        def wait(answered: Event) -> None:
+            if not answered.wait(timeout):
+                raise errors.Unavailable(f"the files of model {name!r} are still being read")
 
-    def _join(self, key: _Key, waiter: Callable[[], object], timeout: float | None) -> list[int]:
+        return self._join(("versions", name), lambda: None, wait)
+
+    def _join(
+        self, key: _Key, waiter: Callable[[], object], wait: Callable[[Event], None]
+    ) -> list[int]:
         if (question := self._questions.get(key)) is None:
             question = self._questions[key] = _Question(gevent.Greenlet(lambda: self._ask(key)))
             question.asker.start()
         question.waiters.append(waiter)
         try:
-            if not question.answered.wait(timeout):
-                raise errors.Unavailable(f"the files of model {key[1]!r} are still being read")
+            wait(question.answered)
         finally:
             question.waiters.remove(waiter)
             if not question.waiters and self._questions.get(key) is question:
@@ -63,22 +84,26 @@ class Loads:
     def _ask(self, key: _Key) -> None:
         question = self._questions[key]
         try:
-            connection = self._pool.take()
-            try:
-                peer = Peer(connection)
-                peer.send(*key)
-                status, *rest = peer.receive()
-                if status == 200:
-                    (question.versions,) = rest
-                    for waiter in question.waiters:
-                        waiter()
-                else:
-                    question.error = errors.from_code(*rest)
-                    question.error.status = status
-            finally:
-                self._pool.give_back(connection, reusable=False)
+            self._exchange(*key, question.succeed)
+        except errors.ServingError as error:
+            question.error = error
         except (OSError, NotSent) as error:
             question.error = errors.Unavailable(f"cannot ask for model {key[1]!r} now: {error}")
         if self._questions.get(key) is question:
             del self._questions[key]
         question.answered.set()
+
+    def _exchange(self, command: str, name: str, on_success: Callable[[list[int]], None]) -> None:
+        """`on_success` is called while the connection is still open."""
+        connection = self._pool.take()
+        try:
+            peer = Peer(connection)
+            peer.send(command, name)
+            status, *rest = peer.receive()
+            if status != 200:
+                error = errors.from_code(*rest)
+                error.status = status
+                raise error
+            on_success(*rest)
+        finally:
+            self._pool.give_back(connection, reusable=False)

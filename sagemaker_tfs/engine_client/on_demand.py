@@ -99,9 +99,9 @@ class OnDemandClient(EngineClient):
             self._shelf.check(name)
 
     def _wait_for(self, name: str, context: RequestContext) -> None:
-        since = monotonic()
+        since, holds_others = monotonic(), context.is_nested or bool(context.pins)
         try:
-            self._loads.wait_for(name, lambda: self._pin_if_loaded(name, context))
+            self._loads.wait_for(name, lambda: self._pin_if_loaded(name, context), holds_others)
         finally:
             self.on_waited(monotonic() - since)
 

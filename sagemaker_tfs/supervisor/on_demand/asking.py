@@ -20,6 +20,10 @@ def answer(loader: Loader, connection: socket.socket) -> None:
             if command == "versions":
                 peer.send(200, loader.versions(name))
                 return
+            if command == "may_wait":
+                loader.check_may_wait(name)
+                peer.send(200, [])
+                return
             with loader.holding(name, partial(_has_closed, connection)), suppress(OSError):
                 peer.send(200, [])
                 connection.recv(1)  # it closes once its requests have pinned the model, or it dies

@@ -106,6 +106,15 @@ class Loader(MultiModel):
                 self._residents.open(resident)
             yield
 
+    def check_may_wait(self, name: str) -> None:
+        """For a request that holds other models meanwhile."""
+        if self._residents.must_give_way(name):
+            raise errors.Unavailable(
+                f"no room for model {name}: every model that could be evicted is in use, and this "
+                "request holds one while it waits. Try again, or allow more models at once "
+                "(SAGEMAKER_TFS_MAX_LOADED_MODELS, SAGEMAKER_TFS_MEMORY_LIMIT_MB)"
+            )
+
     def versions(self, name: str) -> list[int]:
         """Load nothing. Raise what a request would get, if that is known."""
         self._failures.check(name, path := self._shelf.locate(name))

@@ -14,6 +14,9 @@ from sagemaker_tfs.supervisor.on_demand.line import CHECK_SECONDS
 
 _PATIENCE_SECONDS = 1.0  # for some model to fall idle by itself
 _FIRST_DRAIN_SECONDS = 1.0
+_STALL_SECONDS = 3.0  # which leaves time for a drain or two
+_GRACE_SECONDS = 1.0  # for one refusal to end a stall
+_LATELY_SECONDS = 3 * CHECK_SECONDS
 HasGone = Callable[[], bool]
 
 
@@ -27,6 +30,7 @@ class Resident:
     drained: float = 0.0  # when it last began to drain
     heir: "Resident | None" = None  # gets its seat
     # The rest matters only during its load.
+    waited: float = -math.inf  # when it was last seen waiting for a turn or for room
     files: int = 0  # their stamp
     turn: ExitStack = field(default_factory=ExitStack)  # its place among the loads
     script_size: int = 0  # to be reserved along with the model's memory
@@ -46,6 +50,8 @@ class Residents:
         self._free = list(reversed(range(seats)))
         self._draining: Resident | None = None
         self._drain_until = 0.0
+        self._stalled = -math.inf  # when a load was last seen to have waited long for busy models
+        self._refused: float | None = None  # when the first request was, in this stall
 
     def __getitem__(self, name: str) -> Resident:
         return self._residents[name]
@@ -67,7 +73,10 @@ class Residents:
                     del self._askers[name]
 
     def check_wanted(self, name: str) -> None:
+        """A load calls this again and again while it waits."""
         with self._changed:
+            if resident := self._residents.get(name):
+                resident.waited = monotonic()
             if all(has_gone() for has_gone in self._askers.get(name, ())):
                 raise Cancelled
 
@@ -132,6 +141,10 @@ class Residents:
         It may have a long stream, so only for a while, which grows with the load's own wait.
         """
         with self._changed:
+            if waited > _STALL_SECONDS:
+                if not _is_lately(self._stalled):
+                    self._refused = None
+                self._stalled = monotonic()
             self._end_drain(after=self._drain_until)
             if waited < _PATIENCE_SECONDS or self._draining:
                 return
@@ -141,6 +154,20 @@ class Residents:
                 resident.state, resident.drained = "draining", monotonic()
                 self._drain_until = resident.drained + max(waited / 2, _FIRST_DRAIN_SECONDS)
                 self._pins.drain(seat)
+
+    def must_give_way(self, name: str) -> bool:
+        """Say whether a request that holds other models must stop waiting for this one.
+
+        What it holds may be the room that is lacking. One goes first, since that is often enough.
+        """
+        with self._changed:
+            resident = self._residents.get(name)
+            if not (resident and _is_lately(resident.waited) and _is_lately(self._stalled)):
+                return False
+            if self._refused is None:
+                self._refused = monotonic()
+                return True
+            return self._stalled > self._refused + _GRACE_SECONDS
 
     def may_free_a_seat(self) -> bool:
         with self._changed:
@@ -192,3 +219,7 @@ class Residents:
         if self._draining and monotonic() > after:
             resident, self._draining = self._draining, None
             self.open(resident)
+
+
+def _is_lately(moment: float) -> bool:
+    return monotonic() - moment < _LATELY_SECONDS
