@@ -158,6 +158,8 @@ class Loader(MultiModel):
                 return self._add(name, str(path))
             except errors.Unavailable as error:
                 log.warning("loading model %r again: %s", name, error)
+                # It lines up again, behind loads that may need this very seat.
+                self._residents.give_up_seat(self._residents[name])
         return self._add(name, str(path))
 
     def _check_room(self, name: str, size: int) -> None:

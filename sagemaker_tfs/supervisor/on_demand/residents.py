@@ -86,6 +86,12 @@ class Residents:
                 resident.seat = Seat(self._free.pop(), next(self._serials))
             return resident.seat is not None
 
+    def give_up_seat(self, resident: Resident) -> None:
+        with self._changed:
+            if resident.seat:
+                self._free.append(resident.seat.number)
+                resident.seat = None
+
     def open(self, resident: Resident) -> None:
         with self._changed:
             if resident.seat and resident.state != "leaving":  # as after a fault
