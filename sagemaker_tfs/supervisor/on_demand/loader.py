@@ -42,7 +42,7 @@ _WHY = {
     "memory": "to free memory",
     "idle": "since it is idle",
 }
-_SHORTAGES = (errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EAGAIN)
+_SHORTAGES = (errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE)
 
 
 class _RefusedAgain(errors.OutOfResources):
@@ -310,8 +310,8 @@ def _is_the_models_own(cause: Exception) -> bool:
     """Otherwise it is a state of the server, which may be over in a moment."""
     if isinstance(cause, Killed | _RefusedAgain):  # trying these again harms other models
         return True
-    if isinstance(cause, OSError):
-        return cause.errno not in _SHORTAGES
+    if any(os.strerror(code) in str(cause) for code in _SHORTAGES):  # even in pip's words
+        return False
     return not isinstance(cause, errors.OutOfResources | errors.Unavailable | NoEngine)
 
 
