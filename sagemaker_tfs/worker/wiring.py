@@ -26,7 +26,7 @@ from sagemaker_tfs.worker.metrics import Metrics
 from sagemaker_tfs.worker.telemetry import Telemetry
 
 PROTOCOLS = (sagemaker.PROTOCOL, tfs.PROTOCOL, kserve.PROTOCOL)
-# Formats hold the GIL, so more threads would add memory and no speed. With several, one huge
+# Most formats hold the GIL, so more threads would add memory and no speed. With several, one huge
 # body does not hold up every image.
 _FORMAT_THREADS = 3
 
