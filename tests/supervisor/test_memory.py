@@ -3,6 +3,7 @@
 import gzip
 import shutil
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -68,6 +69,21 @@ def test_unloaded_memory_returns_and_no_request_fails(serve, root):
     for caller in callers:
         assert {"".join(reply.split()) for reply in caller.result()} == {'{"predictions":[4.0]}'}
     assert engine_megabytes(server) < before + 50
+
+
+def test_a_version_that_comes_while_its_engine_is_replaced_is_served(serve, root):
+    server = serve(root, "--watch", **MODE)
+    folder, draft = export_offset(root / "live/1", 1).parent, export_offset(root / "draft", 2)
+    assert server.load("m", folder).ok and server.load("a", root / "large").ok
+    (old,) = server.engines()
+    assert server.unload("a").ok
+    (new,) = eventually(lambda: set(server.engines()) - {old})
+    new.suspend()
+    draft.rename(folder / "2")
+    time.sleep(5)  # in which the old engine could load it
+    new.resume()
+    eventually(lambda: not is_running(old), 180)
+    eventually(lambda: predict(server, "m") == 4)
 
 
 def test_at_the_limit_a_load_takes_the_place_of_an_unloaded_model(serve, root):

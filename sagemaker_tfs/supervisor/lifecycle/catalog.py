@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
@@ -31,6 +31,23 @@ class Served:
     script_hint: str
     scratch: Path | None = None
     seat: Seat | None = None
+    is_moving: bool = False  # to new engines, which load `model` as it was when the move began
+    _lock: threading.Lock = field(default_factory=threading.Lock)
+
+    def begin_move(self) -> StagedModel:
+        with self._lock:
+            self.is_moving = True
+            return self.model
+
+    def stays_on(self, group: EngineGroup) -> bool:
+        return not self.is_moving and self.group is group
+
+    def update(self, model: StagedModel, group: EngineGroup) -> bool:
+        """Refuse if the engines that have made the change are no longer the ones that serve it."""
+        with self._lock:
+            if stays := self.stays_on(group):
+                self.model = model
+            return stays
 
 
 class Catalog:

@@ -216,7 +216,8 @@ class Hosts:
         host.is_closed = True
         tenants = [tenant for tenant in host.tenants.values() if tenant.state == "loaded"]
         for tenant in tenants:
-            tenant.state, tenant.model = "moving", tenant.latest
+            assert tenant.served
+            tenant.state, tenant.model = "moving", tenant.served.begin_move()
         return tenants
 
     def retire(self, host: Host) -> None:
@@ -254,7 +255,8 @@ class Hosts:
     def finish_move(self, tenants: list[Tenant]) -> None:
         with self.lock:
             for tenant in tenants:
-                tenant.state = "loaded"
+                assert tenant.served
+                tenant.state, tenant.served.is_moving = "loaded", False
             self.lock.notify_all()
 
     @property

@@ -10,6 +10,7 @@ from sagemaker_tfs.errors import CannotRun, InvalidInput, SetupError
 from sagemaker_tfs.models import labels, saved_model
 from sagemaker_tfs.models.discovery import MODEL_FILE, OPTIONS_FILE, version_folders
 from sagemaker_tfs.models.options import traffic
+from sagemaker_tfs.supervisor.engines.group import EngineGroup
 from sagemaker_tfs.supervisor.lifecycle.catalog import Catalog, Served
 from sagemaker_tfs.supervisor.lifecycle.script_watcher import ScriptWatcher
 from sagemaker_tfs.supervisor.lifecycle.staging import StagedModel
@@ -19,6 +20,10 @@ from sagemaker_tfs.supervisor.workspace import Workspace
 log = logging.getLogger(__name__)
 _SCAN_SECONDS = 1.0
 _ROUTED_REQUESTS_SECONDS = 2.0
+
+
+class _Moved(Exception):
+    """The model is leaving the engines on which a change was begun."""
 
 
 class Watcher:
@@ -45,17 +50,22 @@ class Watcher:
                         self._follow(served)
 
     def _follow(self, served: Served) -> None:
+        """A change that meets a move to other engines is made again there, at a later scan."""
+        group = served.group
         for step in (self._add_versions, self._steer, self._remove_versions):
             key = served.model.name, step.__name__
             try:
-                step(served)
+                _check_stays(served, group)
+                step(served, group)
                 self._complaints.pop(key, None)
+            except _Moved:
+                return
             except Exception as error:  # whatever is in the folder, the loaded versions serve on
                 if self._complaints.get(key) != str(error):
                     log.warning("model %r stays as it is: %s", served.model.name, error)
                 self._complaints[key] = str(error)
 
-    def _add_versions(self, served: Served) -> None:
+    def _add_versions(self, served: Served, group: EngineGroup) -> None:
         for number, folder in version_folders(served.model.source.path):
             if number in served.model.versions or not (folder / MODEL_FILE).exists():
                 continue
@@ -67,17 +77,18 @@ class Watcher:
                 continue
             try:
                 updated = served.model.with_version(number, folder, self._workspace)
-                served.group.load(updated)
+                group.load(updated)
             except (SetupError, InvalidInput, CannotRun) as error:
+                _check_stays(served, group)
                 self._broken[folder] = tried
                 log.warning("skipping %s until it changes: %s", folder, error)
                 continue
             if saved_model.fingerprint(folder) != files:  # the copy had only paused
-                served.group.keep_only(served.model)
+                group.keep_only(served.model)
                 continue
             del self._last_seen[folder]
             updated = replace(updated, weights=self._weights_meanwhile(served.model))
-            self._publish(served, updated, f"added version {number}")
+            self._publish(served, group, updated, f"added version {number}")
 
     def _weights_meanwhile(self, model: StagedModel) -> traffic.Weights:
         """A new version gets no traffic while a [traffic] section has yet to apply."""
@@ -86,7 +97,7 @@ class Watcher:
                 return model.weights
         return model.weights or {max(model.versions): 1}
 
-    def _steer(self, served: Served) -> None:
+    def _steer(self, served: Served, group: EngineGroup) -> None:
         """Weights name labels, so the two apply together or not at all."""
         model = updated = served.model
         seen_before = self._new_weights.pop(model.name, None)
@@ -100,12 +111,12 @@ class Watcher:
                 return
             changes.append(f"traffic is now {traffic.describe(updated.weights)}")
         if updated.labels != model.labels:
-            served.group.load(updated)
+            group.load(updated)
             changes.append(f"labels are now {updated.labels}")
         if changes:
-            self._publish(served, updated, "; ".join(changes))
+            self._publish(served, group, updated, "; ".join(changes))
 
-    def _remove_versions(self, served: Served) -> None:
+    def _remove_versions(self, served: Served, group: EngineGroup) -> None:
         model = served.model
         gone = {number for number, version in model.versions.items() if not version.exists}
         needed = {*model.labels.values(), *model.weights}
@@ -114,19 +125,25 @@ class Watcher:
         if removed := gone - needed:
             kept = {number: v for number, v in model.versions.items() if number not in removed}
             self._publish(
-                served, replace(model, versions=kept), f"removed versions {sorted(removed)}"
+                served, group, replace(model, versions=kept), f"removed versions {sorted(removed)}"
             )
-            served.group.keep_only(served.model, after=_ROUTED_REQUESTS_SECONDS)
+            group.keep_only(served.model, after=_ROUTED_REQUESTS_SECONDS)
         if gone & needed:
             raise SetupError(
                 f"versions {sorted(gone & needed)} are gone from disk, but stay loaded "
                 "while they are labelled, take traffic or are the last one"
             )
 
-    def _publish(self, served: Served, model: StagedModel, change: str) -> None:
-        served.model = model
+    def _publish(self, served: Served, group: EngineGroup, model: StagedModel, change: str) -> None:
+        if not served.update(model, group):
+            raise _Moved
         self._catalog.publish(model.name)
         log.info("model %r: %s", model.name, change)
+
+
+def _check_stays(served: Served, group: EngineGroup) -> None:
+    if not served.stays_on(group):
+        raise _Moved
 
 
 def _time_of(path: Path) -> int | None:
