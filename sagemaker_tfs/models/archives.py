@@ -4,6 +4,7 @@ import os
 import shutil
 import tarfile
 import zlib
+from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
 from sagemaker_tfs.errors import SetupError
@@ -28,21 +29,36 @@ def open_model_dir(path: Path, scratch: Path, max_bytes: int) -> Path:
     return target
 
 
-def _extract(path: Path, target: Path, max_bytes: int) -> None:
-    def refuse(member: tarfile.TarInfo, reason: str) -> SetupError:
-        return SetupError(f"refusing the archive {path}: entry {member.name!r} {reason}")
+def names_in(path: Path, max_bytes: int) -> list[PurePosixPath]:
+    """Listing inflates the whole archive, so it has the same limit as unpacking."""
+    try:
+        with tarfile.open(path) as archive:
+            return [PurePosixPath(member.name) for member in _members(archive, path, max_bytes)]
+    except (tarfile.TarError, EOFError, zlib.error):
+        raise SetupError(f"expected {path} to be a whole .tar.gz") from None
 
-    links = []
+
+def _members(archive: tarfile.TarFile, path: Path, max_bytes: int) -> Iterator[tarfile.TarInfo]:
     size = 0
+    for member in archive:
+        name = PurePosixPath(member.name)
+        if name.is_absolute() or ".." in name.parts:
+            raise _refusal(path, member, "leads outside it")
+        if (size := size + max(member.size, _SMALLEST_ENTRY)) > max_bytes:
+            limit = f"{max_bytes / MEGABYTE:g} MB (SAGEMAKER_TFS_MAX_ARCHIVE_MB)"
+            raise _refusal(path, member, f"takes it over the limit of {limit}")
+        yield member
+
+
+def _refusal(path: Path, member: tarfile.TarInfo, reason: str) -> SetupError:
+    return SetupError(f"refusing the archive {path}: entry {member.name!r} {reason}")
+
+
+def _extract(path: Path, target: Path, max_bytes: int) -> None:
+    links = []
     with tarfile.open(path) as archive:
-        for member in archive:
-            name = PurePosixPath(member.name)
-            if name.is_absolute() or ".." in name.parts:
-                raise refuse(member, "leads outside it")
-            if (size := size + max(member.size, _SMALLEST_ENTRY)) > max_bytes:
-                limit = f"{max_bytes / MEGABYTE:g} MB (SAGEMAKER_TFS_MAX_ARCHIVE_MB)"
-                raise refuse(member, f"takes it over the limit of {limit}")
-            destination = target / name
+        for member in _members(archive, path, max_bytes):
+            destination = target / member.name
             (destination if member.isdir() else destination.parent).mkdir(
                 parents=True, exist_ok=True
             )
@@ -53,10 +69,10 @@ def _extract(path: Path, target: Path, max_bytes: int) -> None:
                     shutil.copyfileobj(source, file, MEGABYTE)
                 destination.chmod(0o755 if member.mode & 0o100 else 0o644)
             elif not member.isdir():
-                raise refuse(member, "is not a file, a folder or a link")
+                raise _refusal(path, member, "is not a file, a folder or a link")
     # Links come last, and every parent is by now a real folder, so nothing is written through one.
     for member, destination in links:
         destination.symlink_to(member.linkname if member.issym() else target / member.linkname)
     for member, destination in links:
         if not Path(os.path.realpath(destination)).is_relative_to(target):
-            raise refuse(member, "is a link that leads outside it")
+            raise _refusal(path, member, "is a link that leads outside it")

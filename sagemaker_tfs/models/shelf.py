@@ -7,8 +7,6 @@ one name, which does not change when its neighbours come and go.
 
 import os
 import re
-import tarfile
-import zlib
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from contextlib import suppress
@@ -17,7 +15,7 @@ from itertools import islice
 from pathlib import Path, PurePath, PurePosixPath
 
 from sagemaker_tfs.errors import NotFound, SetupError, listed, quoted
-from sagemaker_tfs.models import discovery
+from sagemaker_tfs.models import archives, discovery
 from sagemaker_tfs.models.discovery import MODEL_FILE, Layout, Model
 from sagemaker_tfs.models.names import is_safe_name
 
@@ -128,11 +126,11 @@ def main_model_of(layout: Layout) -> Model:
     return by_folder[main_model(by_folder)]
 
 
-def versions_at(path: Path) -> list[int]:
+def versions_at(path: Path, max_archive_bytes: int) -> list[int]:
     """Say which versions a load would find, without unpacking or importing anything."""
     if _is_archive(path):
         status = path.stat()
-        return _versions_in_archive(path, (status.st_size, status.st_mtime_ns))
+        return _versions_in_archive(path, max_archive_bytes, (status.st_size, status.st_mtime_ns))
     if path.is_file() or not (layout := discovery.scan(path)).models:
         return [1]
     layout.check()
@@ -140,17 +138,13 @@ def versions_at(path: Path) -> list[int]:
 
 
 @lru_cache(maxsize=16_384)
-def _versions_in_archive(path: Path, _stamp: object) -> list[int]:
+def _versions_in_archive(path: Path, max_bytes: int, _stamp: object) -> list[int]:
     models: dict[PurePath, list[int]] = defaultdict(list)
-    try:
-        with tarfile.open(path) as archive:
-            for file in (PurePosixPath(member.name) for member in archive):
-                if file.name == MODEL_FILE and re.fullmatch(r"[0-9]{1,18}", file.parent.name):
-                    models[file.parents[1]].append(int(file.parent.name))
-                elif file.name == MODEL_FILE:
-                    models.setdefault(file.parent, [])
-    except (tarfile.TarError, EOFError, zlib.error):
-        raise SetupError(f"expected {path} to be a whole .tar.gz") from None
+    for file in archives.names_in(path, max_bytes):
+        if file.name == MODEL_FILE and re.fullmatch(r"[0-9]{1,18}", file.parent.name):
+            models[file.parents[1]].append(int(file.parent.name))
+        elif file.name == MODEL_FILE:
+            models.setdefault(file.parent, [])
     return (sorted(models[main_model(models)]) if models else []) or [1]
 
 

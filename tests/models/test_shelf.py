@@ -92,7 +92,14 @@ def test_the_main_model_of_several(tmp_path, packed, folders, versions):
     if packed:
         path = Path(shutil.make_archive(path, "gztar", path))
     if versions:
-        assert versions_at(path) == versions
+        assert versions_at(path, 1 << 20) == versions
     else:
         with pytest.raises(SetupError, match="got 'a', 'b'"):
-            versions_at(path)
+            versions_at(path, 1 << 20)
+
+
+def test_listing_an_archive_has_the_limit_of_unpacking_it(tmp_path):
+    write(tmp_path / "m/1/saved_model.pb", "0" * (2 << 20))
+    path = Path(shutil.make_archive(tmp_path / "m", "gztar", tmp_path / "m"))
+    with pytest.raises(SetupError, match="over the limit of 1 MB"):
+        versions_at(path, 1 << 20)

@@ -119,7 +119,7 @@ class Loader(MultiModel):
         """Load nothing. Raise what a request would get, if that is known."""
         self._failures.check(name, path := self._shelf.locate(name))
         try:
-            return shelf.versions_at(path)
+            return shelf.versions_at(path, self._settings.limits.archive_bytes)
         except (errors.SetupError, OSError) as error:
             raise errors.ServingError(f"cannot load model {name}: {error}") from None
 
