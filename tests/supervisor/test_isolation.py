@@ -144,3 +144,20 @@ def test_the_shared_script_outlives_crashes_but_must_be_able_to_start(serve, tmp
     script.write_text("import nothing_here")
     call(server, "bad")
     assert server.process.wait(60) == 1 and "nothing_here" in last_line(server.log)
+
+
+def test_on_demand_a_model_that_crashes_engines_gives_its_seat_back(serve, tmp_path):
+    export_killer(tmp_path / "killer")
+    for name in "ab":
+        copy_model("affine", tmp_path / name)
+    server = serve(tmp_path, "--on-demand", SAGEMAKER_TFS_MAX_LOADED_MODELS=2)
+
+    def is_evicted():
+        assert call(server, "killer", FATAL).status_code == 503
+        return server.metric("model_evictions_total", reason="fault")
+
+    with always_healthy(server):
+        eventually(is_evicted, 240)
+        eventually(lambda: all_answer(server, "ab"))
+        assert all(server.get(f"/models/{name}").json()["loaded"] for name in "ab")
+        assert call(server, "killer").json() == {"predictions": [2]}

@@ -107,6 +107,9 @@ def test_probes_and_listings_load_nothing(server):
         assert client.is_model_ready("m3") and not client.is_model_ready("nothing")
     names = {model["modelName"] for model in server.get("/models").json()["models"]}
     assert {"m0", "packed", "waits", "affine"} <= names and "escape" not in names
+    assert server.get("/models/packed").json() == {"modelName": "packed", "loaded": False}
+    assert server.get("/models/escape").status_code == 404
+    assert server.unload("packed").status_code == 405
     index = server.post("/v2/repository/index").json()
     assert {row["name"] for row in index} == names
     assert {row["name"] for row in index if row["state"] == "READY"} == loaded(server)

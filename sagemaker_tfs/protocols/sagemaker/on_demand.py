@@ -8,7 +8,7 @@ from sagemaker_tfs.models.names import ModelRef
 from sagemaker_tfs.models.shelf import ARCHIVE_SUFFIXES
 from sagemaker_tfs.protocols.interface import Request, Resources
 from sagemaker_tfs.protocols.sagemaker import dispatch, multi_model, scripted
-from sagemaker_tfs.transport.replies import Reply
+from sagemaker_tfs.transport.replies import Reply, json_reply
 
 
 def invoke(resources: Resources, request: Request, name: str | None = None) -> Reply:
@@ -42,3 +42,8 @@ def page(resources: Resources, request: Request) -> Reply:
     return multi_model.paged(
         request, list(models), lambda name: {"modelName": name, "loaded": models[name]}
     )
+
+
+def describe(resources: Resources, request: Request, name: str) -> Reply:
+    resources.engines.status(ModelRef(name), request.context)  # which fails as a call would
+    return json_reply({"modelName": name, "loaded": name in resources.table().models})

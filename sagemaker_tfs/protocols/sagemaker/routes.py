@@ -43,6 +43,8 @@ def routes(resources: Resources) -> Iterator[Route]:
             yield Route("/models/{name}/invoke", _LABEL, invocation)
             listing = {"GET": partial(on_demand.page, resources)}
             yield Route("/models", "management", listing, Lane.MANAGEMENT)
+            one = {"GET": partial(on_demand.describe, resources)}
+            yield Route("/models/{name}", "management", one, Lane.MANAGEMENT)
         return
     models = Models(resources)
     yield Route("/models/{name}/invoke", _LABEL, invocation, on_error=on_error)
