@@ -101,7 +101,7 @@ def test_empty_rows_are_counted(server):
 
 
 def test_kserve_json_is_counted(server):
-    entry = {"name": "x", "datatype": "FP32", "shape": [8_000_000], "data": [1] * 8_000_000}
+    entry = {"name": "x", "datatype": "FP32", "shape": [10_000_000], "data": [1] * 10_000_000}
     reply = server.post("/v2/models/echo/infer", json={"inputs": [entry]})
     assert_too_large(reply, "the JSON")
 
