@@ -86,6 +86,27 @@ def test_a_version_that_comes_while_its_engine_is_replaced_is_served(serve, root
     eventually(lambda: predict(server, "m") == 4)
 
 
+def test_a_failed_replacement_leaves_no_half_added_version(serve, root):
+    folder = export_offset(root / "kept/1", 1).parent
+    first, second = export_offset(root / "first", 2), export_offset(root / "second", 100)
+    server = serve(root, "--watch", SAGEMAKER_TFS_FREEZE_SECONDS=200, **MODE)
+    assert server.load("m", folder).ok and server.load("a", root / "large").ok
+    (old,) = server.engines()
+    assert server.unload("a").ok
+    old.suspend()  # so that it is still loading the version when the move begins
+    first.rename(folder / "2")
+    (new,) = eventually(lambda: set(server.engines()) - {old})
+    new.suspend()
+    old.resume()
+    time.sleep(5)
+    shutil.rmtree(folder / "2")
+    new.kill()
+    eventually(lambda: "for later loads" in server.log)
+    second.rename(folder / "2")
+    eventually(lambda: predict(server, "m") != 3)
+    assert predict(server, "m") == 102
+
+
 def test_at_the_limit_a_load_takes_the_place_of_an_unloaded_model(serve, root):
     """A model with state pins the engine, so only reuse can make the room."""
     server = serve(root, SAGEMAKER_TFS_MEMORY_LIMIT_MB=1400, **MODE)

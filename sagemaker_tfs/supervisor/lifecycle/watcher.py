@@ -2,7 +2,8 @@
 
 import logging
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -58,9 +59,9 @@ class Watcher:
                 _check_stays(served, group)
                 step(served, group)
                 self._complaints.pop(key, None)
-            except _Moved:
-                return
             except Exception as error:  # whatever is in the folder, the loaded versions serve on
+                if isinstance(error, _Moved) or not served.stays_on(group):
+                    return
                 if self._complaints.get(key) != str(error):
                     log.warning("model %r stays as it is: %s", served.model.name, error)
                 self._complaints[key] = str(error)
@@ -83,12 +84,11 @@ class Watcher:
                 self._broken[folder] = tried
                 log.warning("skipping %s until it changes: %s", folder, error)
                 continue
-            if saved_model.fingerprint(folder) != files:  # the copy had only paused
-                group.keep_only(served.model)
-                continue
-            del self._last_seen[folder]
-            updated = replace(updated, weights=self._weights_meanwhile(served.model))
-            self._publish(served, group, updated, f"added version {number}")
+            with _undone_unless_published(served, group):
+                if saved_model.fingerprint(folder) == files:  # or the copy had only paused
+                    del self._last_seen[folder]
+                    updated = replace(updated, weights=self._weights_meanwhile(served.model))
+                    self._publish(served, group, updated, f"added version {number}")
 
     def _weights_meanwhile(self, model: StagedModel) -> traffic.Weights:
         """A new version gets no traffic while a [traffic] section has yet to apply."""
@@ -114,7 +114,8 @@ class Watcher:
             group.load(updated)
             changes.append(f"labels are now {updated.labels}")
         if changes:
-            self._publish(served, group, updated, "; ".join(changes))
+            with _undone_unless_published(served, group):
+                self._publish(served, group, updated, "; ".join(changes))
 
     def _remove_versions(self, served: Served, group: EngineGroup) -> None:
         model = served.model
@@ -139,6 +140,17 @@ class Watcher:
             raise _Moved
         self._catalog.publish(model.name)
         log.info("model %r: %s", model.name, change)
+
+
+@contextmanager
+def _undone_unless_published(served: Served, group: EngineGroup) -> Iterator[None]:
+    """Engines that kept a version would later serve it in place of another with that number."""
+    before = served.model
+    try:
+        yield
+    finally:
+        if served.model is before:
+            group.keep_only(before)
 
 
 def _check_stays(served: Served, group: EngineGroup) -> None:
