@@ -29,11 +29,12 @@ def open_model_dir(path: Path, scratch: Path, max_bytes: int) -> Path:
     return target
 
 
-def names_in(path: Path, max_bytes: int) -> list[PurePosixPath]:
+def names_in(path: Path, max_bytes: int) -> Iterator[PurePosixPath]:
     """Listing inflates the whole archive, so it has the same limit as unpacking."""
     try:
         with tarfile.open(path) as archive:
-            return [PurePosixPath(member.name) for member in _members(archive, path, max_bytes)]
+            for member in _members(archive, path, max_bytes):
+                yield PurePosixPath(member.name)
     except (tarfile.TarError, EOFError, zlib.error):
         raise SetupError(f"expected {path} to be a whole .tar.gz") from None
 

@@ -130,7 +130,10 @@ def versions_at(path: Path, max_archive_bytes: int) -> list[int]:
     """Say which versions a load would find, without unpacking or importing anything."""
     if _is_archive(path):
         status = path.stat()
-        return _versions_in_archive(path, max_archive_bytes, (status.st_size, status.st_mtime_ns))
+        found = _list_once(path, max_archive_bytes, (status.st_size, status.st_mtime_ns))
+        if isinstance(found, str):
+            raise SetupError(found)
+        return found
     if path.is_file() or not (layout := discovery.scan(path)).models:
         return [1]
     layout.check()
@@ -138,7 +141,15 @@ def versions_at(path: Path, max_archive_bytes: int) -> list[int]:
 
 
 @lru_cache(maxsize=16_384)
-def _versions_in_archive(path: Path, max_bytes: int, _stamp: object) -> list[int]:
+def _list_once(path: Path, max_bytes: int, _stamp: object) -> list[int] | str:
+    """A refusal is returned as its text, so that it is remembered too."""
+    try:
+        return _versions_in_archive(path, max_bytes)
+    except SetupError as error:
+        return str(error)
+
+
+def _versions_in_archive(path: Path, max_bytes: int) -> list[int]:
     models: dict[PurePath, list[int]] = defaultdict(list)
     for file in archives.names_in(path, max_bytes):
         if file.name == MODEL_FILE and re.fullmatch(r"[0-9]{1,18}", file.parent.name):

@@ -109,6 +109,7 @@ def test_probes_and_listings_load_nothing(server):
     assert {"m0", "packed", "waits", "affine"} <= names and "escape" not in names
     assert server.get("/models/packed").json() == {"modelName": "packed", "loaded": False}
     assert server.get("/models/escape").status_code == 404
+    assert "%2F" in server.get("/models/team/a").json()["error"]
     assert server.unload("packed").status_code == 405
     index = server.post("/v2/repository/index").json()
     assert {row["name"] for row in index} == names

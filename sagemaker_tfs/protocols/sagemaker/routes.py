@@ -12,6 +12,7 @@ from sagemaker_tfs.protocols.sagemaker.multi_model import Models
 from sagemaker_tfs.transport.replies import Reply, error_reply, json_reply
 
 _LABEL = "sagemaker"
+_ON_DEMAND_HINT = "expected /models/NAME or /models/NAME/invoke, with any / in the name as %2F"
 _OnError = Callable[[Exception], Reply]
 
 
@@ -38,7 +39,8 @@ def routes(resources: Resources) -> Iterator[Route]:
         handlers = {"POST": partial(handler, resources)}
         yield Route(path, _LABEL, handlers, on_error=on_runtime_error)
     if not settings.multi_model:
-        yield Route("/models", UNKNOWN, {"*": _needs_multi_model}, Lane.NONE, is_prefix=True)
+        hint = _ON_DEMAND_HINT if settings.on_demand else "it needs SAGEMAKER_MULTI_MODEL=true"
+        yield Route("/models", UNKNOWN, {"*": partial(_no_route, hint)}, Lane.NONE, is_prefix=True)
         if settings.on_demand:
             yield Route("/models/{name}/invoke", _LABEL, invocation)
             listing = {"GET": partial(on_demand.page, resources)}
@@ -64,6 +66,6 @@ def _with_507(on_error: _OnError) -> _OnError:
     return reply
 
 
-def _needs_multi_model(request: Request) -> Reply:
+def _no_route(hint: str, request: Request) -> Reply:
     path = quoted(request.environ["PATH_INFO"])
-    raise NotFound(f"no route {path}; it needs SAGEMAKER_MULTI_MODEL=true")
+    raise NotFound(f"no route {path}; {hint}")
