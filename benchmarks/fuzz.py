@@ -17,6 +17,7 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["sagemaker_tfs"]):
+    from sagemaker_tfs.budget import UNMETERED
     from sagemaker_tfs.core import plans, tfs_uri
     from sagemaker_tfs.formats import examples, npy, tfrecord
     from sagemaker_tfs.formats.csv import reader as csv_reader
@@ -69,7 +70,8 @@ def fitted(decode: Callable[[Body, Signature], Inputs]) -> Callable[[bytes, Sign
             Body(data, LIMITS, options=TABLE if len(data) % 2 else NO_OPTIONS), signature
         )
         if plan := plans.make(inputs, signature):
-            for part in [plan.values] if plan.is_one_call else map(plan.part, plan.groups(8)):
+            groups = None if plan.is_one_call else plan.groups(8, UNMETERED)
+            for part in [plan.values] if groups is None else map(plan.part, groups):
                 plans.as_fed(part, signature)
 
     return run
