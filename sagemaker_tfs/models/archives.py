@@ -1,16 +1,23 @@
 """Unpack a model.tar.gz without letting it write or point outside its folder."""
 
+import gzip
+import lzma
 import os
 import shutil
 import tarfile
 import zlib
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 
 from sagemaker_tfs.errors import SetupError
 from sagemaker_tfs.settings import MEGABYTE
 
 _SMALLEST_ENTRY = 4096  # so that the size limit also bounds the number of entries
+_MOST_HEADER_MB = 64
+_EXTENDED_HEADERS = (b"x", b"X", b"g", b"L", b"K")  # pax's records and GNU's long names
+# tarfile follows a chain of extended headers by recursion.
+_DAMAGE = (tarfile.TarError, EOFError, zlib.error, lzma.LZMAError, RecursionError)
 
 
 def open_model_dir(path: Path, scratch: Path, max_bytes: int) -> Path:
@@ -21,9 +28,6 @@ def open_model_dir(path: Path, scratch: Path, max_bytes: int) -> Path:
     try:
         target.mkdir(parents=True)
         _extract(path, target.resolve(), max_bytes)
-    except (tarfile.TarError, EOFError, zlib.error) as error:
-        reason = str(error).splitlines()[0].rstrip(":")
-        raise SetupError(f"expected {path} to be a folder or a whole .tar.gz: {reason}") from None
     except OSError as error:
         raise SetupError(f"cannot unpack {path}: {error}") from None
     return target
@@ -31,24 +35,66 @@ def open_model_dir(path: Path, scratch: Path, max_bytes: int) -> Path:
 
 def names_in(path: Path, max_bytes: int) -> Iterator[PurePosixPath]:
     """Listing inflates the whole archive, so it has the same limit as unpacking."""
+    with _opened(path) as archive:
+        for member in _members(archive, path, max_bytes):
+            yield PurePosixPath(member.name)
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[tarfile.TarFile]:
     try:
-        with tarfile.open(path) as archive:
-            for member in _members(archive, path, max_bytes):
-                yield PurePosixPath(member.name)
-    except (tarfile.TarError, EOFError, zlib.error):
-        raise SetupError(f"expected {path} to be a whole .tar.gz") from None
+        with tarfile.open(path, tarinfo=_limiting_headers(path)) as archive:
+            yield archive
+    except (*_DAMAGE, OSError) as error:
+        if getattr(error, "errno", None):  # the system's error; gzip's and bzip2's have no number
+            raise
+        reason = str(error).splitlines()[0].rstrip(":")
+        raise SetupError(f"expected {path} to be a folder or a whole .tar.gz: {reason}") from None
+
+
+def _limiting_headers(path: Path) -> type[tarfile.TarInfo]:
+    """tarfile holds every extended header in memory, before we see the entry that it belongs to."""
+    room = _MOST_HEADER_MB * MEGABYTE
+
+    class Entry(tarfile.TarInfo):
+        __slots__ = ()
+
+        def _proc_member(self, archive: tarfile.TarFile) -> object:  # the hook for subclasses
+            nonlocal room
+            if self.type in _EXTENDED_HEADERS:
+                if not 0 <= self.size <= room:
+                    reason = f"its extended headers must fit in {_MOST_HEADER_MB} MB"
+                    raise SetupError(f"refusing the archive {path}: {reason}")
+                room -= self.size
+            return super()._proc_member(archive)  # type: ignore[misc]
+
+    return Entry
 
 
 def _members(archive: tarfile.TarFile, path: Path, max_bytes: int) -> Iterator[tarfile.TarInfo]:
+    over = f"takes it over the limit of {max_bytes / MEGABYTE:g} MB (SAGEMAKER_TFS_MAX_ARCHIVE_MB)"
     size = 0
     for member in archive:
         name = PurePosixPath(member.name)
         if name.is_absolute() or ".." in name.parts:
             raise _refusal(path, member, "leads outside it")
         if (size := size + max(member.size, _SMALLEST_ENTRY)) > max_bytes:
-            limit = f"{max_bytes / MEGABYTE:g} MB (SAGEMAKER_TFS_MAX_ARCHIVE_MB)"
-            raise _refusal(path, member, f"takes it over the limit of {limit}")
+            raise _refusal(path, member, over)
         yield member
+    for piece in _rest(archive):
+        # tar pads to a whole record, which must not tip an archive that is just at the limit.
+        if (size := size + len(piece)) > max_bytes + MEGABYTE:
+            raise SetupError(f"refusing the archive {path}: what follows its last entry {over}")
+
+
+def _rest(archive: tarfile.TarFile) -> Iterator[bytes]:
+    """tarfile stops at the last entry, short of the checksum that shows damage in any of them."""
+    try:
+        while archive.fileobj and (piece := archive.fileobj.read(MEGABYTE)):
+            yield piece
+    except gzip.BadGzipFile as error:
+        if not str(error).startswith("Not a gzipped file"):  # other bytes after a sound checksum
+            raise
 
 
 def _refusal(path: Path, member: tarfile.TarInfo, reason: str) -> SetupError:
@@ -57,7 +103,7 @@ def _refusal(path: Path, member: tarfile.TarInfo, reason: str) -> SetupError:
 
 def _extract(path: Path, target: Path, max_bytes: int) -> None:
     links = []
-    with tarfile.open(path) as archive:
+    with _opened(path) as archive:
         for member in _members(archive, path, max_bytes):
             destination = target / member.name
             (destination if member.isdir() else destination.parent).mkdir(
