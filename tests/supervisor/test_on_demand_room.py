@@ -157,3 +157,60 @@ def test_slow_scripts_hold_up_no_plain_model(serve, root, tmp_path):
         finally:
             (tmp_path / "go").touch()
         assert all(reply.result().ok for reply in replies)
+
+
+def export_crowded_out(path, process):
+    """As on a full GPU, only the engine finds that it does not fit, while `process` runs."""
+    import tensorflow.compat.v1 as tf
+
+    with tf.Graph().as_default(), tf.Session() as session:
+        # TensorFlow would look for a constant path once, at the export.
+        status = tf.placeholder_with_default(f"/proc/{process.pid}/stat", [])
+        rivals = tf.size(tf.io.matching_files(status), out_type=tf.int64)
+        total = tf.reduce_sum(tf.random.uniform([rivals * (1 << 55)]))
+        start = tf.group(tf.debugging.Assert(total >= 0, [total]))
+        x = tf.placeholder(tf.float32, [None])
+        tf.saved_model.simple_save(session, str(path), {"x": x}, {"y": x + 5}, start)
+
+
+@pytest.mark.skipif(not psutil.LINUX, reason="the models look in /proc")
+def test_an_engine_that_is_out_of_memory_gets_more_evicted(serve, root):
+    (rival,) = add_scripted(root, PASSES, "rival")
+    server = serve(root, "--on-demand", SAGEMAKER_GUNICORN_WORKERS=1)
+    assert ask(server, rival).ok
+    export_crowded_out(root / "crowded/1", server.scripts()[0])
+    assert ask(server, "crowded").json() == {"predictions": [5]}
+    assert loaded(server) == {"crowded"}
+
+    export_crowded_out(root / "hopeless/1", server.process)
+    names = [shutil.copytree(root / "plain", root / f"spare{n}").name for n in range(4)]
+    assert all(ask(server, name).ok for name in names)
+    for _ in ("tried", "remembered"):
+        reply = ask(server, "hopeless")
+        assert reply.status_code == 507 and "OOM when allocating" in reply.json()["error"]
+        assert set(names[-2:]) <= loaded(server) < set(names)
+
+
+def test_files_are_imported_one_at_a_time_and_hold_up_no_plain_model(serve, root):
+    import keras
+
+    for n in range(2):
+        layer = keras.layers.Rescaling(1, offset=n)
+        keras.Sequential([keras.Input((), name="x"), layer]).save(root / f"raw{n}.keras")
+    server = serve(root, "--on-demand", SAGEMAKER_GUNICORN_WORKERS=1)
+
+    def importers():
+        children = psutil.Process(server.process.pid).children()
+        return [process for process in server.matching(".keras") if process in children]
+
+    with ThreadPoolExecutor() as pool:
+        replies = [pool.submit(ask, server, f"raw{n}") for n in range(2)]
+        eventually(importers)
+        (importer,) = importers()
+        importer.suspend()
+        try:
+            assert ask(server, "plain").ok
+            assert importers() == [importer] and loaded(server) == {"plain"}
+        finally:
+            importer.resume()
+        assert [reply.result().json()["predictions"] for reply in replies] == [[0], [1]]
