@@ -1,14 +1,13 @@
 """Unpack a model.tar.gz without letting it write or point outside its folder."""
 
 import gzip
-import lzma
 import os
 import shutil
 import tarfile
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
+from typing import Self
 
 from sagemaker_tfs.errors import SetupError
 from sagemaker_tfs.settings import MEGABYTE
@@ -16,8 +15,7 @@ from sagemaker_tfs.settings import MEGABYTE
 _SMALLEST_ENTRY = 4096  # so that the size limit also bounds the number of entries
 _MOST_HEADER_MB = 64
 _EXTENDED_HEADERS = (b"x", b"X", b"g", b"L", b"K")  # pax's records and GNU's long names
-# tarfile follows a chain of extended headers by recursion.
-_DAMAGE = (tarfile.TarError, EOFError, zlib.error, lzma.LZMAError, RecursionError)
+_BAD_HEADER = (tarfile.InvalidHeaderError, tarfile.TruncatedHeaderError)  # type: ignore[attr-defined]
 
 
 def open_model_dir(path: Path, scratch: Path, max_bytes: int) -> Path:
@@ -43,23 +41,33 @@ def names_in(path: Path, max_bytes: int) -> Iterator[PurePosixPath]:
 @contextmanager
 def _opened(path: Path) -> Iterator[tarfile.TarFile]:
     try:
-        with tarfile.open(path, tarinfo=_limiting_headers(path)) as archive:
+        with tarfile.open(path, tarinfo=_strict_entries(path)) as archive:
             yield archive
-    except (*_DAMAGE, OSError) as error:
+    except (SetupError, MemoryError):
+        raise
+    except Exception as error:  # damage is parsed before the checksum, so it can raise anything
         if getattr(error, "errno", None):  # the system's error; gzip's and bzip2's have no number
             raise
-        reason = str(error).splitlines()[0].rstrip(":")
+        reason = str(error).partition("\n")[0].rstrip(":")
         raise SetupError(f"expected {path} to be a folder or a whole .tar.gz: {reason}") from None
 
 
-def _limiting_headers(path: Path) -> type[tarfile.TarInfo]:
-    """tarfile holds every extended header in memory, before we see the entry that it belongs to."""
+def _strict_entries(path: Path) -> type[tarfile.TarInfo]:
     room = _MOST_HEADER_MB * MEGABYTE
 
     class Entry(tarfile.TarInfo):
         __slots__ = ()
 
-        def _proc_member(self, archive: tarfile.TarFile) -> object:  # the hook for subclasses
+        @classmethod
+        def fromtarfile(cls, archive: tarfile.TarFile) -> Self:
+            """tarfile would take a damaged header for the end, and drop the entries after it."""
+            try:
+                return super().fromtarfile(archive)
+            except _BAD_HEADER as error:
+                raise tarfile.ReadError(str(error)) from None
+
+        def _proc_member(self, archive: tarfile.TarFile) -> object:
+            """tarfile's hook for subclasses. It is about to read an extended header into memory."""
             nonlocal room
             if self.type in _EXTENDED_HEADERS:
                 if not 0 <= self.size <= room:
@@ -75,6 +83,7 @@ def _members(archive: tarfile.TarFile, path: Path, max_bytes: int) -> Iterator[t
     over = f"takes it over the limit of {max_bytes / MEGABYTE:g} MB (SAGEMAKER_TFS_MAX_ARCHIVE_MB)"
     size = 0
     for member in archive:
+        member.pax_headers = {}  # or each entry keeps a copy of all the global records
         name = PurePosixPath(member.name)
         if name.is_absolute() or ".." in name.parts:
             raise _refusal(path, member, "leads outside it")
@@ -94,6 +103,9 @@ def _rest(archive: tarfile.TarFile) -> Iterator[bytes]:
             yield piece
     except gzip.BadGzipFile as error:
         if not str(error).startswith("Not a gzipped file"):  # other bytes after a sound checksum
+            raise
+    except EOFError:
+        if isinstance(archive.fileobj, gzip.GzipFile):  # xz's lawful padding also ends this way
             raise
 
 

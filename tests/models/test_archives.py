@@ -50,6 +50,7 @@ WEIGHTS = random.Random(0).randbytes(50_000)
 ENTRY = tarfile.TarInfo("weights")
 ENTRY.size = len(WEIGHTS)
 TAR = ENTRY.tobuf() + WEIGHTS.ljust(61_440, b"\0")
+UNENDED = TAR[: 512 * 99]
 
 
 @pytest.fixture(params=["unpacked", "listed"])
@@ -74,21 +75,32 @@ def extended_header(kind, size):
     return header.tobuf(tarfile.GNU_FORMAT)
 
 
+def with_records(records, size=0):
+    entry = tarfile.TarInfo("entry")
+    entry.pax_headers, entry.size = records, size
+    return entry.tobuf(tarfile.PAX_FORMAT)
+
+
+SPARSE = with_records({"GNU.sparse.major": "1", "GNU.sparse.minor": "0"}, 512)
 WHOLE = {
     "gzip": gzip.compress(TAR),
     "bzip2": bz2.compress(TAR),
     "xz": lzma.compress(TAR),
+    "xz, padded": lzma.compress(TAR) + bytes(512),
     "not compressed": TAR,
     "in several gzip streams": gzip.compress(TAR[:999]) + gzip.compress(TAR[999:]),
     "padded": gzip.compress(TAR) + bytes(10_240),
     "with bytes after it": gzip.compress(TAR) + b"\r\nsignature",
-    "without tar's end mark": gzip.compress(TAR[: 512 * 99]),
+    "without tar's end mark": gzip.compress(UNENDED),
 }
 DAMAGED = {
     "a bit of a file": flipped(WHOLE["gzip"], 25_000),
     "a bit of the checksum": flipped(WHOLE["gzip"], -6),
     "cut in a file": WHOLE["gzip"][:25_000],
     "cut before the checksum": WHOLE["gzip"][:-8],
+    "a later header, before compression": gzip.compress(UNENDED + flipped(TAR, 5)),
+    "cut in a header, before compression": gzip.compress(UNENDED + TAR[:100]),
+    "the map of a sparse file": gzip.compress(SPARSE + b"x\n".ljust(2048, b"\0")),
     "a bit of bzip2": flipped(WHOLE["bzip2"], 25_000),
     "a bit of xz": flipped(WHOLE["xz"], 25_000),
 }
@@ -114,7 +126,7 @@ def test_the_limit_covers_what_follows_the_last_entry(read):
 @pytest.mark.parametrize("size", [1 << 30, -512])
 def test_a_huge_header_is_refused_before_it_is_read(read, kind, size):
     with pytest.raises(SetupError, match="extended headers"):
-        read(gzip.compress(TAR[: 512 * 99] + extended_header(kind, size)))
+        read(gzip.compress(UNENDED + extended_header(kind, size)))
 
 
 def test_headers_count_together(read):
