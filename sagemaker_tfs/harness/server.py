@@ -1,28 +1,26 @@
 """Run a private server on a free loopback port, for as long as a block lasts."""
 
-import logging
 import os
 import re
 import socket
 import subprocess
 import sys
 import tempfile
-import threading
 import time
 from collections import deque
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import NamedTuple
 
 import psutil
 import requests
 
 from sagemaker_tfs import settings
 from sagemaker_tfs.errors import SetupError
+from sagemaker_tfs.harness.output import Output
 from sagemaker_tfs.models import discovery, script_files
 
-log = logging.getLogger(__name__)
 # The pipe closes however this process ends, so not even SIGKILL leaves the server running.
 _SERVE = """
 import os, runpy, signal, threading
@@ -31,9 +29,7 @@ threading.Thread(target=stop, daemon=True).start()
 runpy.run_module("sagemaker_tfs", run_name="__main__")
 """
 _STOP_SECONDS = 3
-_WARNING = re.compile(r"[\d-]+ [\d:,]+ WARNING (.*)")
 _READS_REQUESTS = re.compile(rb"\b(input_)?handler\b|import\s+\*")
-_TRACEBACK = "Traceback (most recent call last)"
 
 
 class Started(NamedTuple):
@@ -42,33 +38,6 @@ class Started(NamedTuple):
     script_reads_requests: bool
     log: deque[str]  # its last lines
     layout: discovery.Layout
-
-
-class _Log:
-    """The server's output is shown only where it helps: its warnings, and a script's traceback."""
-
-    def __init__(self, stream: IO[bytes], echo: bool, warns: bool) -> None:
-        self.tail: deque[str] = deque(maxlen=1000)
-        self.shows_warnings = warns  # until it has started
-        self._echo = echo
-        self.reader = threading.Thread(target=self._pump, args=(stream,), daemon=True)
-        self.reader.start()
-
-    def _pump(self, stream: IO[bytes]) -> None:
-        while data := stream.readline(65_536):
-            self.tail.append(line := data.decode(errors="replace").rstrip())
-            if self._echo:
-                print(line, file=sys.stderr)
-            elif self.shows_warnings and (warning := _WARNING.match(line)):
-                log.warning("%s", warning[1])
-
-    def show_traceback(self) -> None:
-        lines = list(self.tail)
-        starts = [index for index, line in enumerate(lines) if _TRACEBACK in line]
-        if starts and not self._echo:
-            start, *rest = lines[starts[-1] :]
-            end = next((i for i, line in enumerate(rest) if line[:1].strip()), len(rest))
-            print(start, *rest[: end + 1], sep="\n", file=sys.stderr)
 
 
 @contextmanager
@@ -105,30 +74,38 @@ def running(
             start_new_session=True,
         )
         assert process.stdout
-        output = _Log(process.stdout, verbose, warns)
-        try:
+        output = Output(process.stdout, verbose, warns)
+        with _supervised(process, output):
             url = f"http://127.0.0.1:{port}"
             _wait(process, url, output)
             reads = bool(script and _READS_REQUESTS.search(script.read_bytes()))
             yield Started(url, script is not None, reads, output.tail, layout)
-        except SetupError:
-            if process.poll() is not None:
-                output.reader.join(2)
-                cause = output.tail[-1] if output.tail else f"exit code {process.returncode}"
-                output.show_traceback()
-                raise SetupError(f"the server stopped: {cause.removeprefix('error: ')}") from None
-            output.show_traceback()
-            raise
+
+
+@contextmanager
+def _supervised(process: subprocess.Popen[bytes], output: Output) -> Iterator[None]:
+    """A reply outruns the log, so a failure is explained only after the server has stopped."""
+    try:
+        try:
+            yield
         finally:
+            had_stopped = process.poll() is not None
             _stop(process)
             output.reader.join(2)
             if process.stdin:
                 process.stdin.close()
-            if not output.reader.is_alive():
+            if process.stdout and not output.reader.is_alive():
                 process.stdout.close()
+    except SetupError as error:
+        if not had_stopped:
+            output.show_traceback(str(error))
+            raise
+        cause = output.tail[-1] if output.tail else f"exit code {process.returncode}"
+        output.show_traceback(cause)
+        raise SetupError(f"the server stopped: {cause.removeprefix('error: ')}") from None
 
 
-def _wait(process: subprocess.Popen[bytes], url: str, output: _Log) -> None:
+def _wait(process: subprocess.Popen[bytes], url: str, output: Output) -> None:
     """The server has deadlines of its own for loading, and exits when they pass."""
     with requests.Session() as session:
         session.trust_env = False

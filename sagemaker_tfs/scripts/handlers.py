@@ -141,7 +141,8 @@ def _describe(error: BaseException) -> tuple[int, str]:
     falcon = sys.modules.get("falcon")
     if falcon and isinstance(error, falcon.HTTPError):
         return falcon.http_status_to_code(error.status), str(error.description or error.title)
-    traceback.print_exception(error)
+    # One write, or the tracebacks of two threads would mix their lines.
+    print("".join(traceback.format_exception(error)), end="", file=sys.stderr)
     text, kind = str(error), type(error).__name__
     if isinstance(error, MemoryError):
         return errors.OutOfResources.status, f"Memory exhausted: {text or kind}"

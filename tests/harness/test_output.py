@@ -1,0 +1,65 @@
+"""Which traceback a command shows when the server that it started fails a request."""
+
+import io
+import time
+
+import pytest
+import requests
+
+from sagemaker_tfs.errors import SetupError
+from sagemaker_tfs.harness import server
+from sagemaker_tfs.harness.output import Output
+from tests.support.servers import MODELS, write
+
+SCRIPT = """
+def handler(data, context):
+    raise ValueError(data.read().decode())
+"""
+START = "Traceback (most recent call last):\n"
+FIRST = f'{START}  File "a.py", line 1, in first\nValueError: no such city\n'
+SECOND = f'{START}  File "a.py", line 2, in second\nKeyError: 7\n'
+SERVERS_LINE = "2026-01-01 10:00:00,000 INFO POST /invocations status=500\n"
+
+
+class Lagging:
+    def __init__(self, stream):
+        self.stream = stream
+
+    def readline(self, limit):
+        line = self.stream.readline(limit)
+        if b"Traceback" in line:
+            time.sleep(0.5)
+        return line
+
+
+def test_the_traceback_is_whole_when_the_reply_outruns_the_log(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(server, "Output", lambda stream, *rest: Output(Lagging(stream), *rest))
+    write(tmp_path / "code/inference.py", SCRIPT)
+    (tmp_path / "affine").symlink_to(MODELS / "affine")
+    with pytest.raises(SetupError, match="no such city"), server.running(tmp_path, {}) as started:
+        reply = requests.post(f"{started.url}/invocations", "no such city", timeout=60)
+        raise SetupError(reply.json()["error"])
+    shown = capsys.readouterr().err
+    assert shown.startswith(START) and "in handler" in shown
+    assert shown.endswith("ValueError: no such city\n")
+
+
+@pytest.mark.parametrize(
+    ("written", "cause", "shown"),
+    [
+        (FIRST + SECOND, "line 3: no such city (status 500)", FIRST),
+        (SECOND + FIRST, "line 3: no such city (status 500)", FIRST),
+        (FIRST + SECOND, "something else", SECOND),
+        (FIRST + START, "something else", FIRST),
+        (START + FIRST, "something else", FIRST),
+        (FIRST.replace(START, START + SERVERS_LINE), "no such city", FIRST),
+        (FIRST + "printed later\n", "no such city", FIRST),
+        (SERVERS_LINE, "no such city", ""),
+    ],
+    ids=["earlier", "later", "neither", "cut", "after a cut", "interrupted", "followed", "none"],
+)
+def test_the_traceback_shown_is_that_of_the_cause(written, cause, shown, capsys):
+    output = Output(io.BytesIO(written.encode()), False, False)
+    output.reader.join(10)
+    output.show_traceback(cause)
+    assert capsys.readouterr().err == shown
