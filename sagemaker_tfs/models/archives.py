@@ -2,6 +2,7 @@
 
 import gzip
 import os
+import re
 import shutil
 import tarfile
 from collections.abc import Iterator
@@ -15,6 +16,9 @@ from sagemaker_tfs.settings import MEGABYTE
 _SMALLEST_ENTRY = 4096  # so that the size limit also bounds the number of entries
 _MOST_HEADER_MB = 64
 _EXTENDED_HEADERS = (b"x", b"X", b"g", b"L", b"K")  # pax's records and GNU's long names
+_BLANK = b"\0 \t\r\n"
+_XZ_START = b"\xfd7zXZ\0"
+_XZ_FOOTER = re.compile(rb"\0.YZ", re.DOTALL)
 _BAD_HEADER = (tarfile.InvalidHeaderError, tarfile.TruncatedHeaderError)  # type: ignore[attr-defined]
 
 
@@ -64,6 +68,10 @@ def _strict_entries(path: Path) -> type[tarfile.TarInfo]:
             try:
                 return super().fromtarfile(archive)
             except _BAD_HEADER as error:
+                if archive.fileobj:
+                    archive.fileobj.seek(archive.offset)
+                    if _is_blank(archive.fileobj.read(tarfile.BLOCKSIZE)):  # a short end mark
+                        raise
                 raise tarfile.ReadError(str(error)) from None
 
         def _proc_member(self, archive: tarfile.TarFile) -> object:
@@ -90,13 +98,19 @@ def _members(archive: tarfile.TarFile, path: Path, max_bytes: int) -> Iterator[t
         if (size := size + max(member.size, _SMALLEST_ENTRY)) > max_bytes:
             raise _refusal(path, member, over)
         yield member
-    for piece in _rest(archive):
+    for index, piece in enumerate(_rest(archive, path)):
+        if index == 0 and not _is_blank(piece):  # the end mark is two blank blocks, not one
+            raise tarfile.ReadError("an entry's header is blank")
         # tar pads to a whole record, which must not tip an archive that is just at the limit.
         if (size := size + len(piece)) > max_bytes + MEGABYTE:
             raise SetupError(f"refusing the archive {path}: what follows its last entry {over}")
 
 
-def _rest(archive: tarfile.TarFile) -> Iterator[bytes]:
+def _is_blank(data: bytes) -> bool:
+    return not data[: tarfile.BLOCKSIZE].strip(_BLANK)
+
+
+def _rest(archive: tarfile.TarFile, path: Path) -> Iterator[bytes]:
     """tarfile stops at the last entry, short of the checksum that shows damage in any of them."""
     try:
         while archive.fileobj and (piece := archive.fileobj.read(MEGABYTE)):
@@ -105,8 +119,17 @@ def _rest(archive: tarfile.TarFile) -> Iterator[bytes]:
         if not str(error).startswith("Not a gzipped file"):  # other bytes after a sound checksum
             raise
     except EOFError:
-        if isinstance(archive.fileobj, gzip.GzipFile):  # xz's lawful padding also ends this way
+        if not _is_whole_xz(path):
             raise
+
+
+def _is_whole_xz(path: Path) -> bool:
+    """Python takes the padding that xz allows after its footer for a stream that was cut."""
+    with path.open("rb") as file:
+        if file.read(len(_XZ_START)) != _XZ_START:
+            return False
+        file.seek(max(0, path.stat().st_size - MEGABYTE))
+        return bool(_XZ_FOOTER.search(file.read().rstrip(_BLANK)[-32:]))
 
 
 def _refusal(path: Path, member: tarfile.TarInfo, reason: str) -> SetupError:

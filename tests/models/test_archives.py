@@ -92,6 +92,11 @@ WHOLE = {
     "padded": gzip.compress(TAR) + bytes(10_240),
     "with bytes after it": gzip.compress(TAR) + b"\r\nsignature",
     "without tar's end mark": gzip.compress(UNENDED),
+    "with half of tar's end mark": gzip.compress(UNENDED + bytes(512)),
+    "with a little of tar's end mark": gzip.compress(UNENDED + bytes(100)),
+    "with a newline for tar's end mark": UNENDED + b"\n",
+    "not compressed, with bytes after it": TAR + b"signature",
+    "xz, with bytes after it": lzma.compress(TAR) + b"signature",
 }
 DAMAGED = {
     "a bit of a file": flipped(WHOLE["gzip"], 25_000),
@@ -100,6 +105,9 @@ DAMAGED = {
     "cut before the checksum": WHOLE["gzip"][:-8],
     "a later header, before compression": gzip.compress(UNENDED + flipped(TAR, 5)),
     "cut in a header, before compression": gzip.compress(UNENDED + TAR[:100]),
+    "a blank header, before compression": gzip.compress(UNENDED + bytes(512) + TAR[512:]),
+    "xz, cut before the checksum": WHOLE["xz"][:-30],
+    "bzip2, cut before the checksum": WHOLE["bzip2"][:-5],
     "the map of a sparse file": gzip.compress(SPARSE + b"x\n".ljust(2048, b"\0")),
     "a bit of bzip2": flipped(WHOLE["bzip2"], 25_000),
     "a bit of xz": flipped(WHOLE["xz"], 25_000),
