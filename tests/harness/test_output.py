@@ -2,6 +2,7 @@
 
 import io
 import time
+import traceback
 
 import pytest
 import requests
@@ -18,7 +19,23 @@ def handler(data, context):
 START = "Traceback (most recent call last):\n"
 FIRST = f'{START}  File "a.py", line 1, in first\nValueError: no such city\n'
 SECOND = f'{START}  File "a.py", line 2, in second\nKeyError: 7\n'
+HANDLED = f'{START}  File "a.py", line 3, in third\nKeyError: 0\n\nDuring handling\n\n'
+BARE = f'{START}  File "a.py", line 4, in third\ninference.UnknownLabel\n'
 SERVERS_LINE = "2026-01-01 10:00:00,000 INFO POST /invocations status=500\n"
+
+
+def printed_group():
+    try:
+        raise ValueError("one")
+    except ValueError as error:
+        members = [error, ExceptionGroup("inner", [error])]
+    try:
+        raise ExceptionGroup("many", members)
+    except ExceptionGroup as group:
+        return "".join(traceback.format_exception(group))
+
+
+GROUP = printed_group()
 
 
 class Lagging:
@@ -44,21 +61,24 @@ def test_the_traceback_is_whole_when_the_reply_outruns_the_log(tmp_path, monkeyp
     assert shown.endswith("ValueError: no such city\n")
 
 
-@pytest.mark.parametrize(
-    ("written", "cause", "shown"),
-    [
-        (FIRST + SECOND, "line 3: no such city (status 500)", FIRST),
-        (SECOND + FIRST, "line 3: no such city (status 500)", FIRST),
-        (FIRST + SECOND, "something else", SECOND),
-        (FIRST + START, "something else", FIRST),
-        (START + FIRST, "something else", FIRST),
-        (FIRST.replace(START, START + SERVERS_LINE), "no such city", FIRST),
-        (FIRST + "printed later\n", "no such city", FIRST),
-        (SERVERS_LINE, "no such city", ""),
-    ],
-    ids=["earlier", "later", "neither", "cut", "after a cut", "interrupted", "followed", "none"],
-)
-def test_the_traceback_shown_is_that_of_the_cause(written, cause, shown, capsys):
+CASES = {
+    "the earlier": (FIRST + SECOND, "line 3: no such city (status 500)", FIRST),
+    "the later": (SECOND + FIRST, "line 3: no such city (status 500)", FIRST),
+    "neither": (FIRST + SECOND, "something else", SECOND),
+    "not a handled one": (HANDLED + BARE, "line 10: UnknownLabel (status 500)", BARE),
+    "before a cut one": (FIRST + START, "something else", FIRST),
+    "after a cut one": (START + FIRST, "something else", FIRST),
+    "interrupted": (FIRST.replace(START, START + SERVERS_LINE), "no such city", FIRST),
+    "long ago": (FIRST + "printed later\n" * 2000, "no such city", FIRST),
+    "a group": (FIRST + GROUP, "many (2 sub-exceptions) (status 500)", GROUP),
+    "a group, then more": (GROUP + "\nprinted later\n  | more\n", "many", GROUP),
+    "none": (SERVERS_LINE, "no such city", ""),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_the_traceback_shown_is_that_of_the_cause(case, capsys):
+    written, cause, shown = CASES[case]
     output = Output(io.BytesIO(written.encode()), False, False)
     output.reader.join(10)
     output.show_traceback(cause)
