@@ -107,14 +107,16 @@ def _members(archive: tarfile.TarFile, path: Path, max_bytes: int) -> Iterator[t
 
 
 def _is_blank(data: bytes) -> bool:
-    return not data[: tarfile.BLOCKSIZE].strip(_BLANK)
+    return not data.strip(_BLANK)
 
 
 def _rest(archive: tarfile.TarFile, path: Path) -> Iterator[bytes]:
     """tarfile stops at the last entry, short of the checksum that shows damage in any of them."""
+    size = tarfile.BLOCKSIZE  # the first block comes alone, since a read that raises loses its data
     try:
-        while archive.fileobj and (piece := archive.fileobj.read(MEGABYTE)):
+        while archive.fileobj and (piece := archive.fileobj.read(size)):
             yield piece
+            size = MEGABYTE
     except gzip.BadGzipFile as error:
         if not str(error).startswith("Not a gzipped file"):  # other bytes after a sound checksum
             raise

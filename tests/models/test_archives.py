@@ -98,6 +98,7 @@ WHOLE = {
     "not compressed, with bytes after it": TAR + b"signature",
     "xz, with bytes after it": lzma.compress(TAR) + b"signature",
 }
+BLANKED = UNENDED + bytes(512) + TAR[512:]
 DAMAGED = {
     "a bit of a file": flipped(WHOLE["gzip"], 25_000),
     "a bit of the checksum": flipped(WHOLE["gzip"], -6),
@@ -105,7 +106,9 @@ DAMAGED = {
     "cut before the checksum": WHOLE["gzip"][:-8],
     "a later header, before compression": gzip.compress(UNENDED + flipped(TAR, 5)),
     "cut in a header, before compression": gzip.compress(UNENDED + TAR[:100]),
-    "a blank header, before compression": gzip.compress(UNENDED + bytes(512) + TAR[512:]),
+    "a blank header, before compression": gzip.compress(BLANKED),
+    "a blank header, with bytes after the gzip": gzip.compress(BLANKED) + b"signature",
+    "a blank header, in padded xz": lzma.compress(BLANKED) + bytes(4),
     "xz, cut before the checksum": WHOLE["xz"][:-30],
     "bzip2, cut before the checksum": WHOLE["bzip2"][:-5],
     "the map of a sparse file": gzip.compress(SPARSE + b"x\n".ljust(2048, b"\0")),
