@@ -18,7 +18,6 @@ import atheris
 
 with atheris.instrument_imports(include=["sagemaker_tfs"]):
     from sagemaker_tfs.budget import UNMETERED
-    from sagemaker_tfs.core import plans, tfs_uri
     from sagemaker_tfs.formats import examples, npy, tfrecord
     from sagemaker_tfs.formats.csv import reader as csv_reader
     from sagemaker_tfs.formats.interface import Body, Inputs
@@ -30,6 +29,7 @@ with atheris.instrument_imports(include=["sagemaker_tfs"]):
     from sagemaker_tfs.formats.json.tensors import Rules
     from sagemaker_tfs.formats.v2 import body as v2_body
     from sagemaker_tfs.formats.v2 import tensors as v2_tensors
+    from sagemaker_tfs.inference import plans, tfs_uri
     from sagemaker_tfs.transport import http_server  # noqa: F401
 
 from benchmarks import report

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import gevent
 import numpy as np
 
-from sagemaker_tfs.core.context import RequestContext
-from sagemaker_tfs.engine_client.channel import PATHS
 from sagemaker_tfs.errors import ServingError
+from sagemaker_tfs.inference.context import RequestContext
+from sagemaker_tfs.inference.engine_client.channel import PATHS
 from sagemaker_tfs.transport.loop_grpc import LoopChannel
 
 _SCRIPT = """

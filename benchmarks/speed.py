@@ -51,7 +51,7 @@ def _cpu_seconds(processes: list[psutil.Process]) -> float:
 
 def _front_end(server: Server) -> list[psutil.Process]:
     """The last release calls its workers' package `frontend`."""
-    workers = server.matching("frontend.main") + server.matching("worker.main")
+    workers = server.matching("frontend.main") + server.matching("frontend.main")
     if not workers:
         sys.exit("found no worker to measure")
     return workers + server.scripts()

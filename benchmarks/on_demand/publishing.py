@@ -7,7 +7,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from sagemaker_tfs import settings
-from sagemaker_tfs.engine_client.client import EngineClient
+from sagemaker_tfs.inference.engine_client.client import EngineClient
 from sagemaker_tfs.state.counters import InFlight
 from sagemaker_tfs.state.table import EngineAddress, SharedTable, VersionEntry
 from sagemaker_tfs.supervisor.lifecycle.catalog import Catalog, Served

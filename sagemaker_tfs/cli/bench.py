@@ -16,8 +16,8 @@ from sagemaker_tfs.cli import deploy, invoke, options, signals
 from sagemaker_tfs.errors import SetupError, printable
 
 if TYPE_CHECKING:
-    from sagemaker_tfs.bench.ramp import Ramp
-    from sagemaker_tfs.bench.tuning import Trial
+    from sagemaker_tfs.tools.bench.ramp import Ramp
+    from sagemaker_tfs.tools.bench.tuning import Trial
 
 _MOST_CONNECTIONS = 1000  # under the usual limit on open files
 
@@ -53,8 +53,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from sagemaker_tfs.bench import summary
-    from sagemaker_tfs.bench.ramp import Ramp
+    from sagemaker_tfs.tools.bench import summary
+    from sagemaker_tfs.tools.bench.ramp import Ramp
 
     options.check_server(arguments)
     tunes = bool(arguments.model and arguments.p99_ms)
@@ -94,7 +94,7 @@ def run(arguments: argparse.Namespace) -> None:
         lines += [summary.env_options(chosen.variables)] if best and tunes else []
         say(*map(printable, lines), sep="\n")
     if not best:
-        from sagemaker_tfs.bench.tuning import lowest_p99
+        from sagemaker_tfs.tools.bench.tuning import lowest_p99
 
         if (lowest := lowest_p99(steps)) == math.inf:
             raise SetupError(f"requests failed even one at a time, with {steps[0].first_error}")
@@ -104,8 +104,8 @@ def run(arguments: argparse.Namespace) -> None:
 def _measure(
     arguments: argparse.Namespace, ramp: Ramp, say: Callable[..., None]
 ) -> tuple[list[Trial], Trial, str | None]:
-    from sagemaker_tfs.bench import summary
-    from sagemaker_tfs.bench.tuning import Trial, serving
+    from sagemaker_tfs.tools.bench import summary
+    from sagemaker_tfs.tools.bench.tuning import Trial, serving
 
     variables, url = dict(arguments.env), arguments.url
     with ExitStack() as stack:
@@ -119,9 +119,9 @@ def _measure(
 def _tune(
     arguments: argparse.Namespace, ramp: Ramp, say: Callable[..., None]
 ) -> tuple[list[Trial], Trial, str | None]:
-    from sagemaker_tfs.bench import summary
-    from sagemaker_tfs.bench.tuning import Tuner
-    from sagemaker_tfs.replay.comparison import Tolerance
+    from sagemaker_tfs.tools.bench import summary
+    from sagemaker_tfs.tools.bench.tuning import Tuner
+    from sagemaker_tfs.tools.replay.comparison import Tolerance
 
     def announce(variables: Mapping[str, str]) -> None:
         say("\n" * bool(tuner.trials) + summary.env_options(variables))

@@ -9,9 +9,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from sagemaker_tfs.aws import removal
-    from sagemaker_tfs.aws.api import Api
-    from sagemaker_tfs.aws.session import open_session
+    from sagemaker_tfs.tools.aws import removal
+    from sagemaker_tfs.tools.aws.api import Api
+    from sagemaker_tfs.tools.aws.session import open_session
 
     removal.delete(Api(open_session(arguments.region)), arguments.name)
     print(f"deleted {arguments.name}; its archives are still in S3")

@@ -11,10 +11,10 @@ import tempfile
 from pathlib import Path
 
 from sagemaker_tfs import settings
-from sagemaker_tfs.aws.plan import Plan
-from sagemaker_tfs.aws.wishes import Wishes
 from sagemaker_tfs.cli import package
 from sagemaker_tfs.errors import SetupError
+from sagemaker_tfs.tools.aws.plan import Plan
+from sagemaker_tfs.tools.aws.wishes import Wishes
 
 _SERVERLESS_MB = range(1024, 6145, 1024)
 
@@ -67,11 +67,11 @@ def run(arguments: argparse.Namespace) -> None:
     wishes = Wishes(**given)
     wishes.check()
     settings.load(settings.Variables(wishes.env))  # now, not after minutes of waiting
-    from sagemaker_tfs.aws import difference
-    from sagemaker_tfs.aws.api import Api
-    from sagemaker_tfs.aws.preparing import prepare
-    from sagemaker_tfs.aws.rollout import Rollout
-    from sagemaker_tfs.aws.session import open_session
+    from sagemaker_tfs.tools.aws import difference
+    from sagemaker_tfs.tools.aws.api import Api
+    from sagemaker_tfs.tools.aws.preparing import prepare
+    from sagemaker_tfs.tools.aws.rollout import Rollout
+    from sagemaker_tfs.tools.aws.session import open_session
 
     session = open_session(arguments.region)
     # A dry run without a network should say so soon.
@@ -111,8 +111,8 @@ def add_model(plan: Plan, model: str, scratch: Path) -> None:
 
 
 def _archives(path: Path, scratch: Path, multi_model: bool) -> list[Path]:
-    from sagemaker_tfs.aws import packaging
     from sagemaker_tfs.models import discovery
+    from sagemaker_tfs.tools.aws import packaging
 
     sources = [path]
     if multi_model and path.is_dir():

@@ -7,8 +7,8 @@ import os
 from pathlib import Path
 
 from sagemaker_tfs.cli import inspect
-from sagemaker_tfs.convert.options import Options, parse_renames
 from sagemaker_tfs.errors import NEEDS_TENSORFLOW, SetupError
+from sagemaker_tfs.tools.convert.options import Options, parse_renames
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +48,7 @@ def run(arguments: argparse.Namespace) -> None:
         raise SetupError(f"import {NEEDS_TENSORFLOW}")
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ["KERAS_BACKEND"] = "tensorflow"
-    from sagemaker_tfs.convert import importer
+    from sagemaker_tfs.tools.convert import importer
 
     written = importer.import_model(
         arguments.source, arguments.destination, arguments.version, options

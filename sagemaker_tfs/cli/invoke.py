@@ -94,8 +94,8 @@ def _call_url(url: str, body: bytes, fields: dict[str, str]) -> bytes:
 
 
 def _call_endpoint(arguments: argparse.Namespace, body: bytes, fields: dict[str, str]) -> bytes:
-    from sagemaker_tfs.aws.invocations import Invoker
-    from sagemaker_tfs.aws.session import open_session
+    from sagemaker_tfs.tools.aws.invocations import Invoker
+    from sagemaker_tfs.tools.aws.session import open_session
 
     invoker = Invoker(open_session(arguments.region), arguments.endpoint)
     return invoker.call(body, fields, arguments.async_input, arguments.wait)

@@ -33,8 +33,8 @@ def check_script(code: Path) -> None:
 
 
 def write(model_dir: Path, output: Path, code: Path | None = None) -> None:
-    from sagemaker_tfs.aws import packaging
     from sagemaker_tfs.models import discovery, script_files
+    from sagemaker_tfs.tools.aws import packaging
 
     layout = discovery.scan(model_dir)
     check_script(code or layout.root / "code")

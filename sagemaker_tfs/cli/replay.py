@@ -13,7 +13,7 @@ from sagemaker_tfs.cli import deploy, invoke, options, signals
 from sagemaker_tfs.errors import SetupError, shown_url
 
 if TYPE_CHECKING:
-    from sagemaker_tfs.replay.replaying import Send
+    from sagemaker_tfs.tools.replay.replaying import Send
 
 DIFFERED, CANNOT_RUN = 1, 2
 
@@ -49,10 +49,10 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _run(arguments: argparse.Namespace) -> int:
-    from sagemaker_tfs.replay import captures, summary
-    from sagemaker_tfs.replay.comparison import Tolerance
-    from sagemaker_tfs.replay.replaying import Replay
-    from sagemaker_tfs.replay.tally import Tally
+    from sagemaker_tfs.tools.replay import captures, summary
+    from sagemaker_tfs.tools.replay.comparison import Tolerance
+    from sagemaker_tfs.tools.replay.replaying import Replay
+    from sagemaker_tfs.tools.replay.tally import Tally
 
     tolerance = Tolerance(**options.tolerance_fields(arguments))
     target = shown_url(arguments.url or "") or str(arguments.endpoint or arguments.model)
@@ -93,15 +93,15 @@ def _check(arguments: argparse.Namespace) -> None:
 
 
 def _target(arguments: argparse.Namespace, stack: ExitStack) -> Send:
-    from sagemaker_tfs.harness import client, server
+    from sagemaker_tfs.tools.harness import client, server
 
     if arguments.url:
         return _over_http(arguments.url, arguments)
     if arguments.model:
         running = server.running(arguments.model, dict(arguments.env), arguments.verbose)
         return _over_http(stack.enter_context(running).url, arguments, is_ours=True)
-    from sagemaker_tfs.aws.invocations import Invoker
-    from sagemaker_tfs.aws.session import open_session
+    from sagemaker_tfs.tools.aws.invocations import Invoker
+    from sagemaker_tfs.tools.aws.session import open_session
 
     name = arguments.endpoint
     invoker = Invoker(open_session(arguments.region), name, arguments.in_flight)
@@ -109,7 +109,7 @@ def _target(arguments: argparse.Namespace, stack: ExitStack) -> Send:
 
 
 def _over_http(url: str, arguments: argparse.Namespace, is_ours: bool = False) -> Send:
-    from sagemaker_tfs.harness.client import Client
+    from sagemaker_tfs.tools.harness.client import Client
 
     client = Client(invoke.invocations_url(url), {}, arguments.in_flight, is_ours)
     return lambda body, fields: client.exchange(body, invoke.as_headers(fields))

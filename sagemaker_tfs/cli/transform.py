@@ -69,10 +69,10 @@ def _variables(arguments: argparse.Namespace) -> dict[str, str]:
 
 
 def _run_here(arguments: argparse.Namespace) -> None:
-    from sagemaker_tfs.harness import server
-    from sagemaker_tfs.harness.client import Client
-    from sagemaker_tfs.transform import files, scoring
-    from sagemaker_tfs.transform.pieces import Splitting
+    from sagemaker_tfs.tools.harness import server
+    from sagemaker_tfs.tools.harness.client import Client
+    from sagemaker_tfs.tools.transform import files, scoring
+    from sagemaker_tfs.tools.transform.pieces import Splitting
 
     model, given = arguments.paths[0], Path(arguments.paths[-1])
     if arguments.url and arguments.env:
@@ -116,11 +116,11 @@ def _run_here(arguments: argparse.Namespace) -> None:
 def _run_on_aws(arguments: argparse.Namespace) -> None:
     import boto3
 
-    from sagemaker_tfs.aws.jobs import Jobs
-    from sagemaker_tfs.aws.objects import split_url
-    from sagemaker_tfs.aws.plan import Plan
-    from sagemaker_tfs.transform import on_aws
-    from sagemaker_tfs.transform.pieces import Splitting
+    from sagemaker_tfs.tools.aws.jobs import Jobs
+    from sagemaker_tfs.tools.aws.objects import split_url
+    from sagemaker_tfs.tools.aws.plan import Plan
+    from sagemaker_tfs.tools.transform import on_aws
+    from sagemaker_tfs.tools.transform.pieces import Splitting
 
     if not arguments.image or not arguments.role:
         raise SetupError("s3:// paths run a Batch Transform job, which needs --image and --role")

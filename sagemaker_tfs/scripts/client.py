@@ -11,9 +11,9 @@ from typing import Any
 import gevent
 
 from sagemaker_tfs import errors
-from sagemaker_tfs.core.context import DECODE, ENCODE, MODEL, RequestContext
+from sagemaker_tfs.inference.context import DECODE, ENCODE, MODEL, RequestContext
+from sagemaker_tfs.scripts.heartbeat import Heartbeat
 from sagemaker_tfs.scripts.link import Link, Mailbox
-from sagemaker_tfs.scripts.pulse import Pulse
 from sagemaker_tfs.state.table import EngineAddress, ScriptAddress
 from sagemaker_tfs.transport.messages import SMALL, Message
 
@@ -145,17 +145,17 @@ class _Process:
         self._forget = forget
         self.grace = grace
         self.exchanges: dict[int, Exchange] = {}
-        self._pulse: Pulse | None = None
+        self._heartbeat: Heartbeat | None = None
 
     def report(self, worker: int) -> None:
         """A blocked process cannot hear that clients have left, so its supervisor is told.
 
         Only a request from before the process's last sign of life can be what holds it.
         """
-        self._pulse = pulse = self._pulse or Pulse(self._path)
-        beat = pulse.last_beat
+        self._heartbeat = heartbeat = self._heartbeat or Heartbeat(self._path)
+        beat = heartbeat.last_beat
         suspects = (e.wanted_until for e in self.exchanges.values() if e.opened <= beat)
-        pulse.wanted_until(worker, max(suspects, default=0.0))
+        heartbeat.wanted_until(worker, max(suspects, default=0.0))
 
     def admits(self, tag: int, size: int) -> bool:
         exchange = self.exchanges.get(tag)
@@ -172,7 +172,7 @@ class _Process:
 
     def on_closed(self) -> None:
         self._forget(self._path)
-        self._pulse = None  # it holds a descriptor, and this object is in a cycle with its link
+        self._heartbeat = None  # it holds a descriptor, and this object is in a cycle with its link
         lost = "lost", 503, "the inference script's process died while it had this request"
         exchanges, self.exchanges = self.exchanges, {}
         for exchange in exchanges.values():

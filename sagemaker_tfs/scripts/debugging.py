@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from sagemaker_tfs.scripts.pulse import Pulse
+from sagemaker_tfs.scripts.heartbeat import Heartbeat
 
 
 def show_logging(level: int) -> None:
@@ -22,17 +22,17 @@ def show_logging(level: int) -> None:
     logging.getLogger().setLevel(min(level, logging.WARNING))  # Python's default shows warnings
 
 
-def allow_breakpoints(terminal: int | None, pulse: Pulse, lock: Path) -> None:
+def allow_breakpoints(terminal: int | None, heartbeat: Heartbeat, lock: Path) -> None:
     """The process's own streams are pipes, so the debugger is given the server's terminal."""
     if terminal is not None:
         os.set_inheritable(terminal, False)
 
     def hook(*_: Any, **options: Any) -> None:
         frame = sys._getframe(1)
-        if terminal is None or not pulse.has_terminal:
+        if terminal is None or not heartbeat.has_terminal:
             _pass_over(frame.f_code.co_filename, frame.f_lineno)
             return
-        debugger = _new_debugger(terminal, pulse, lock)
+        debugger = _new_debugger(terminal, heartbeat, lock)
         if header := options.get("header"):
             debugger.message(header)
         debugger.set_trace(frame)
@@ -47,15 +47,15 @@ def _pass_over(file: str, line: int) -> None:
     print(f"passing over breakpoint() in {where}: the server has no terminal", file=sys.stderr)
 
 
-def _new_debugger(terminal: int, pulse: Pulse, lock: Path) -> Any:
+def _new_debugger(terminal: int, heartbeat: Heartbeat, lock: Path) -> Any:
     import pdb
 
     class Debugger(pdb.Pdb):
         def interaction(self, *arguments: Any) -> None:
             # Other threads and processes take turns at the terminal.
-            with pulse.paused(), lock.open("a") as turn:
+            with heartbeat.paused(), lock.open("a") as turn:
                 fcntl.flock(turn, fcntl.LOCK_EX)
-                with pulse.paused():  # again, since the thread before has said that it is done
+                with heartbeat.paused():  # again, since the thread before has said that it is done
                     super().interaction(*arguments)
 
     return Debugger(

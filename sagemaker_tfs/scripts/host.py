@@ -40,12 +40,14 @@ def main(script: Path, address: str, options: Options) -> None:
     try:
         from sagemaker_tfs.scripts import debugging, file_usage
         from sagemaker_tfs.scripts.handlers import Handlers
-        from sagemaker_tfs.scripts.pulse import Pulse
+        from sagemaker_tfs.scripts.heartbeat import Heartbeat
         from sagemaker_tfs.scripts.serving import GreenletServer, ThreadServer
 
-        pulse = Pulse(address)
+        heartbeat = Heartbeat(address)
         debugging.show_logging(options.log_level)
-        debugging.allow_breakpoints(options.terminal, pulse, Path(address).with_name("terminal"))
+        debugging.allow_breakpoints(
+            options.terminal, heartbeat, Path(address).with_name("terminal")
+        )
         if options.journal:
             file_usage.record(script.parent, Path(options.journal))
         module = _import(script)
@@ -60,7 +62,7 @@ def main(script: Path, address: str, options: Options) -> None:
     listener = socket.socket(socket.AF_UNIX)
     listener.bind(address)
     listener.listen(4096)
-    parts = Handlers(found), pulse, options.most_stuck
+    parts = Handlers(found), heartbeat, options.most_stuck
     (ThreadServer(*parts, threads) if threads else GreenletServer(*parts)).serve(listener)
 
 

@@ -17,8 +17,8 @@ from gevent import monkey
 
 from sagemaker_tfs.scripts.exchange import Abandoned, Exchange, Send
 from sagemaker_tfs.scripts.handlers import Handlers
+from sagemaker_tfs.scripts.heartbeat import Heartbeat
 from sagemaker_tfs.scripts.link import Link, Mailbox
-from sagemaker_tfs.scripts.pulse import Pulse
 from sagemaker_tfs.transport.loop_socket import READABLE
 from sagemaker_tfs.transport.messages import Message, Peer
 
@@ -29,9 +29,9 @@ _LOOP_THREAD = _thread_id()
 
 
 class Server(ABC):
-    def __init__(self, handlers: Handlers, pulse: Pulse, most_stuck: int) -> None:
+    def __init__(self, handlers: Handlers, heartbeat: Heartbeat, most_stuck: int) -> None:
         self.handlers = handlers
-        self.pulse = pulse
+        self.heartbeat = heartbeat
         self.running: set[Exchange] = set()
         self._most_stuck = most_stuck
 
@@ -42,7 +42,7 @@ class Server(ABC):
     def start(self, worker: "Worker", tag: int, request: Message) -> None: ...
 
     def serve(self, listener: socket.socket) -> None:
-        self.pulse.beat()
+        self.heartbeat.beat()
         os.register_at_fork(after_in_child=self.leave_to_parent)
         # Under gevent, threads are greenlets.
         threading.Thread(target=self._tick_for_ever, daemon=True).start()
@@ -54,7 +54,7 @@ class Server(ABC):
             exchange.has_ended = True
 
     def run(self, worker: "Worker", exchange: Exchange) -> None:
-        self.pulse.beat()
+        self.heartbeat.beat()
         try:
             self.handlers.invoke(exchange)
         except Abandoned:
@@ -63,13 +63,13 @@ class Server(ABC):
             self.running.discard(exchange)
             worker.exchanges.pop(exchange.tag, None)
             exchange.end()
-            self.pulse.beat()
+            self.heartbeat.beat()
 
     def tick(self) -> None:
-        self.pulse.beat()
+        self.heartbeat.beat()
         stuck = sorted(e.progressed for e in self.abandoned())
         too_many = len(stuck) >= self._most_stuck
-        self.pulse.stuck_since(stuck[self._most_stuck - 1] if too_many else None)
+        self.heartbeat.stuck_since(stuck[self._most_stuck - 1] if too_many else None)
 
     def abandoned(self) -> list[Exchange]:
         return [e for e in self.running.copy() if e.is_abandoned and not e.has_ended]
@@ -105,7 +105,7 @@ class Worker:
             if kind == "cancel":
                 exchange.abandon(*message[1:])
             else:
-                self._server.pulse.beat()
+                self._server.heartbeat.beat()
                 exchange.on_answer(message)
         elif kind == "cancel":
             self.send(tag, ("ended",))
@@ -140,8 +140,8 @@ class _LoopExchange(Exchange):
 
 
 class GreenletServer(Server):
-    def __init__(self, handlers: Handlers, pulse: Pulse, most_stuck: int) -> None:
-        super().__init__(handlers, pulse, most_stuck)
+    def __init__(self, handlers: Handlers, heartbeat: Heartbeat, most_stuck: int) -> None:
+        super().__init__(handlers, heartbeat, most_stuck)
         self._loop = _LoopExchange.greenlet_loop = gevent.get_hub().loop
         self._idle: list[Mailbox] = []  # of greenlets, which keep a script's thread-local state
         self._failures = Mailbox()
@@ -214,8 +214,10 @@ def _interrupt(exchange: Exchange) -> None:
 
 
 class ThreadServer(Server):
-    def __init__(self, handlers: Handlers, pulse: Pulse, most_stuck: int, threads: int) -> None:
-        super().__init__(handlers, pulse, min(most_stuck, threads))
+    def __init__(
+        self, handlers: Handlers, heartbeat: Heartbeat, most_stuck: int, threads: int
+    ) -> None:
+        super().__init__(handlers, heartbeat, min(most_stuck, threads))
         # Fixed threads, so that a script keeps its thread-local state between requests.
         self._pool = ThreadPoolExecutor(threads)
 

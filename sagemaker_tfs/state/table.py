@@ -21,7 +21,7 @@ from sagemaker_tfs.formats.options import ModelOptions
 from sagemaker_tfs.models.names import ModelRef
 from sagemaker_tfs.models.options import traffic
 from sagemaker_tfs.state.counters import shared_counters
-from sagemaker_tfs.state.pins import Seat
+from sagemaker_tfs.state.pins import CacheSlot
 from sagemaker_tfs.tensors.traits import Traits
 
 _GENERATION, _WRITE_ERROR, _LATEST = range(3)
@@ -64,7 +64,7 @@ class ModelEntry:
     script: ScriptAddress | None
     script_hint: str
     weights: traffic.Weights = field(default_factory=dict)
-    seat: Seat | None = None  # under --on-demand
+    cache_slot: CacheSlot | None = None  # under --on-demand
 
     def resolve(self, ref: ModelRef, request_id: str = "") -> int:
         if ref.label is not None:

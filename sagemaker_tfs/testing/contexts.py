@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
-from sagemaker_tfs.core import tfs_uri
 from sagemaker_tfs.errors import listed
+from sagemaker_tfs.inference import tfs_uri
 from sagemaker_tfs.scripts import wire
 from sagemaker_tfs.scripts.context import Context
 

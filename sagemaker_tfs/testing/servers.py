@@ -8,9 +8,9 @@ from typing import Any
 
 import requests
 
-from sagemaker_tfs.core import tfs_uri
-from sagemaker_tfs.harness import server
+from sagemaker_tfs.inference import tfs_uri
 from sagemaker_tfs.scripts import wire
+from sagemaker_tfs.tools.harness import server
 
 
 class Server:

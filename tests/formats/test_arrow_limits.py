@@ -171,7 +171,7 @@ def test_joined_files_are_refused(kind, notes):
 
 
 def test_pyarrow_loads_on_first_use():
-    code = "import sys, sagemaker_tfs.worker.wiring; sys.exit('pyarrow' in sys.modules)"
+    code = "import sys, sagemaker_tfs.frontend.wiring; sys.exit('pyarrow' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True, timeout=120)
 
 

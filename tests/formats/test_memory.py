@@ -10,16 +10,16 @@ import pyarrow as pa
 import pytest
 
 from sagemaker_tfs.budget import Budget, Holding
-from sagemaker_tfs.core import plans
-from sagemaker_tfs.core.context import RequestContext
-from sagemaker_tfs.core.inference import Inference
-from sagemaker_tfs.core.runner import Runner
 from sagemaker_tfs.errors import Cancelled, InvalidInput, TooLarge, UnsupportedMedia
 from sagemaker_tfs.formats import charsets, examples
 from sagemaker_tfs.formats.arrow import PARQUET
 from sagemaker_tfs.formats.json import document as json_document
 from sagemaker_tfs.formats.json.tensors import Rules
 from sagemaker_tfs.formats.v2 import body as v2_body
+from sagemaker_tfs.inference import plans
+from sagemaker_tfs.inference.context import RequestContext
+from sagemaker_tfs.inference.inference import Inference
+from sagemaker_tfs.inference.runner import Runner
 from sagemaker_tfs.settings import Limits
 from tests.support import greedy
 from tests.support.greedy import READING, WRITING, Recorder

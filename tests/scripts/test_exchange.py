@@ -14,12 +14,12 @@ import requests
 
 from sagemaker_tfs import errors
 from sagemaker_tfs.budget import Budget, Holding
-from sagemaker_tfs.core.context import RequestContext
 from sagemaker_tfs.formats.interface import Body
-from sagemaker_tfs.protocols.sagemaker import scripted
+from sagemaker_tfs.frontend.sagemaker import scripted
+from sagemaker_tfs.inference.context import RequestContext
 from sagemaker_tfs.scripts import response, wire
 from sagemaker_tfs.scripts.client import ScriptClient
-from sagemaker_tfs.scripts.pulse import Pulse
+from sagemaker_tfs.scripts.heartbeat import Heartbeat
 from sagemaker_tfs.settings import Limits
 from sagemaker_tfs.state.table import ScriptAddress
 from tests.support.servers import Process, write
@@ -128,11 +128,14 @@ class Script:
     def __init__(self, folder, threads, grace):
         self.threads = threads
         self.address = ScriptAddress((str(folder / "s"),), True)
-        self.pulse, self.client = Pulse(str(folder / "s"), create=True), ScriptClient(0, grace)
+        self.heartbeat, self.client = (
+            Heartbeat(str(folder / "s"), create=True),
+            ScriptClient(0, grace),
+        )
         options = json.dumps({"threads": threads, "most_stuck": 1, "log_level": 20})
         arguments = write(folder / "inference.py", SCRIPT), folder / "s", options
         command = [sys.executable, "-m", "sagemaker_tfs.scripts.host", *arguments]
-        self.host = Process(command, {}).wait_for(lambda: self.pulse.last_beat)
+        self.host = Process(command, {}).wait_for(lambda: self.heartbeat.last_beat)
 
     def invoke(self, function, body, context):
         exchange = self.client.open(self.address, context, identity)
@@ -219,10 +222,10 @@ def test_gevent_interrupts_a_handler_at_its_deadline_and_no_other(cooperative, f
 @pytest.mark.parametrize("function", ["stubborn", "compute"])
 def test_a_handler_that_will_not_end_shows_as_blocked(script, function, tmp_path):
     context = script.abandon(function, tmp_path / "go", expires=True)
-    until(lambda: script.pulse.blocked_for(0, 0))
+    until(lambda: script.heartbeat.blocked_for(0, 0))
     assert not is_settled(context)
     (tmp_path / "go").touch()
-    until(lambda: is_settled(context) and not script.pulse.blocked_for(0, 0))
+    until(lambda: is_settled(context) and not script.heartbeat.blocked_for(0, 0))
 
 
 @pytest.mark.parametrize("threads", [0, 1], ids=["gevent", "sync"])
@@ -230,7 +233,7 @@ def test_under_a_long_deadline_a_handler_is_blocked_only_once_its_client_has_lef
     threads, tmp_path
 ):
     def is_blocked():
-        return script.pulse.blocked_for(deadline=3600, grace=0.1)
+        return script.heartbeat.blocked_for(deadline=3600, grace=0.1)
 
     with running(threads, grace=0.1) as script:
         request = gevent.spawn(script.call, "compute", tmp_path / "go", RequestContext(3600))

@@ -165,12 +165,12 @@ def test_an_import_that_hangs_or_rewrites_its_data_holds_up_no_edit(serve, code,
         assert "ignoring token.txt" in server.log
         eventually(lambda: len(server.scripts()) == 1)
     assert answers == {"a", "b", "c", "d"}
-    eventually(lambda: len(pulses_held(server)) == 1, 10)  # none of a process that has ended
+    eventually(lambda: len(heartbeats_held(server)) == 1, 10)  # none of a process that has ended
 
 
-def pulses_held(server):
+def heartbeats_held(server):
     maps = "".join(Path(f"/proc/{worker.pid}/maps").read_text() for worker in server.workers())
-    return set(re.findall(r"\S+\.pulse", maps))
+    return set(re.findall(r"\S+\.heartbeat", maps))
 
 
 def test_a_loaded_models_own_script_on_a_multi_model_endpoint(serve, tmp_path):

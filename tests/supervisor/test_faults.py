@@ -154,7 +154,7 @@ def test_workers_and_gunicorn_are_replaced_and_no_state_is_lost(serve):
 
     assert [predict() for _ in range(5)] == [[4]] * 5
     eventually(lambda: len(server.workers()) == 2)
-    for victims in (server.workers, lambda: server.matching("worker.main")):
+    for victims in (server.workers, lambda: server.matching("frontend.main")):
         for process in (killed := victims()):
             process.kill()
         eventually(lambda: not any(map(is_running, killed)))

@@ -146,7 +146,7 @@ def test_the_shared_script_outlives_crashes_but_must_be_able_to_start(serve, tmp
     assert server.process.wait(60) == 1 and "nothing_here" in last_line(server.log)
 
 
-def test_on_demand_a_model_that_crashes_engines_gives_its_seat_back(serve, tmp_path):
+def test_on_demand_a_model_that_crashes_engines_gives_its_slot_back(serve, tmp_path):
     export_killer(tmp_path / "killer")
     for name in "ab":
         copy_model("affine", tmp_path / name)

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 import tritonclient.grpc as triton
 
-from sagemaker_tfs.core import tfs_uri
 from sagemaker_tfs.errors import SetupError
+from sagemaker_tfs.inference import tfs_uri
 from sagemaker_tfs.models.options import file as options_file
 from sagemaker_tfs.models.options import traffic
 from tests.support.clients import triton_tensor

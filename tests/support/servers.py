@@ -231,7 +231,7 @@ class Server(Process):
         return self.matching("sagemaker_tfs.scripts.host")
 
     def workers(self):
-        return [p for p in self.matching("worker.main") if p.ppid() != self.process.pid]
+        return [p for p in self.matching("frontend.main") if p.ppid() != self.process.pid]
 
 
 def flags_of(process):

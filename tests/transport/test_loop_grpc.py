@@ -15,7 +15,7 @@ import pytest
 
 from sagemaker_tfs import errors
 from sagemaker_tfs.budget import Budget, Holding
-from sagemaker_tfs.core.context import RequestContext
+from sagemaker_tfs.inference.context import RequestContext
 from sagemaker_tfs.transport import http2
 from sagemaker_tfs.transport.grpc_client import UNLIMITED_MESSAGES
 from sagemaker_tfs.transport.http2 import frame

@@ -66,7 +66,7 @@ def choose(settings: Settings) -> Program:
         others = "Or put tensorflow_model_server on PATH, or its path in SAGEMAKER_TFS_BINARY"
         raise SetupError(f"no engine found. The embedded engine {NEEDS_TENSORFLOW}. {others}")
     script = Path(sysconfig.get_path("scripts"), "sagemaker-tfs-engine")
-    entry = (str(script),) if script.exists() else ("-m", "sagemaker_tfs.embedded.main")
+    entry = (str(script),) if script.exists() else ("-m", "sagemaker_tfs.engine.main")
     return Program("embedded", (sys.executable, "-P", *entry))
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 
 from sagemaker_tfs import errors
-from sagemaker_tfs.engine_client.channel import EngineChannel
+from sagemaker_tfs.inference.engine_client.channel import EngineChannel
 from sagemaker_tfs.logs import one_line
 from sagemaker_tfs.models import engine_config, faults
 from sagemaker_tfs.models.names import ModelRef

@@ -3,7 +3,7 @@
 import logging
 
 from sagemaker_tfs import errors
-from sagemaker_tfs.engine_client.channel import EngineChannel
+from sagemaker_tfs.inference.engine_client.channel import EngineChannel
 from sagemaker_tfs.logs import one_line
 from sagemaker_tfs.models import samples
 from sagemaker_tfs.models.names import ModelRef

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from sagemaker_tfs.state.pins import Seat
+from sagemaker_tfs.state.pins import CacheSlot
 from sagemaker_tfs.state.table import ModelEntry, ModelTable, SharedTable
 from sagemaker_tfs.supervisor.engines.group import EngineGroup
 from sagemaker_tfs.supervisor.lifecycle.staging import StagedModel
@@ -30,7 +30,7 @@ class Served:
     script: ScriptGroup | None
     script_hint: str
     scratch: Path | None = None
-    seat: Seat | None = None
+    cache_slot: CacheSlot | None = None
     is_moving: bool = False  # to new engines, which load `model` as it was when the move began
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
@@ -152,5 +152,5 @@ def _entry(served: Served, engine_batches: bool) -> ModelEntry:
         script=served.script.address() if served.script else None,
         script_hint=served.script_hint,
         weights=model.weights,
-        seat=served.seat,
+        cache_slot=served.cache_slot,
     )

@@ -13,7 +13,7 @@ from typing import TypeVar
 from sagemaker_tfs import errors
 from sagemaker_tfs.models import script_files
 from sagemaker_tfs.models.discovery import Layout, Model
-from sagemaker_tfs.state.pins import Seat
+from sagemaker_tfs.state.pins import CacheSlot
 from sagemaker_tfs.supervisor.lifecycle import memory, sources, staging
 from sagemaker_tfs.supervisor.lifecycle.catalog import Catalog, Served
 from sagemaker_tfs.supervisor.lifecycle.hosts import Hosts, Tenant
@@ -51,7 +51,7 @@ class MultiModel:
     def _start_shared_script(self, code: Path) -> Path | None:
         script = self._settings.script
         if script.bucket and script.prefix and not code.exists():
-            from sagemaker_tfs.aws import shared_script  # boto3 is slow to import
+            from sagemaker_tfs.supervisor.lifecycle import shared_script  # boto3 is slow to import
 
             code = self._workspace.new_folder("code")
             shared_script.download(script.bucket, script.prefix, code)
@@ -121,11 +121,11 @@ class MultiModel:
         (base_path := scratch / "versions").mkdir()
         staged = staging.stage(name, model, base_path, workspace)
         tenant, shared = Tenant(staged, size, evict), self._shared_script
-        seat = self._bring_up(tenant, None if shared and shared.path == path else path, undo)
+        slot = self._bring_up(tenant, None if shared and shared.path == path else path, undo)
         script = tenant.script or shared
         hint = "; ".join(strays[:3])
         return self._hosts.settle(
-            tenant, lambda group: Served(staged, url, group, script, hint, scratch, seat)
+            tenant, lambda group: Served(staged, url, group, script, hint, scratch, slot)
         )
 
     # The next three steps are where --on-demand evicts other models instead of refusing.
@@ -137,7 +137,9 @@ class MultiModel:
     def _importing(self, name: str) -> AbstractContextManager[None]:
         return nullcontext()
 
-    def _bring_up(self, tenant: Tenant, own_script: Path | None, undo: ExitStack) -> Seat | None:
+    def _bring_up(
+        self, tenant: Tenant, own_script: Path | None, undo: ExitStack
+    ) -> CacheSlot | None:
         name = tenant.model.name
         if own_script:
             size = memory.SCRIPT_BYTES * self._settings.script.processes

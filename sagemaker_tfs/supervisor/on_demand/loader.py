@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import TypeVar
 
 from sagemaker_tfs import errors
-from sagemaker_tfs.models import script_files, shelf
+from sagemaker_tfs.models import repository, script_files
 from sagemaker_tfs.models.discovery import MODEL_FILE, OPTIONS_FILE, Layout, Model
 from sagemaker_tfs.settings import OnDemand
 from sagemaker_tfs.state.load_counts import LoadCounts, Reason
-from sagemaker_tfs.state.pins import Pins, Seat
+from sagemaker_tfs.state.pins import CacheSlot, Pins
 from sagemaker_tfs.supervisor.engines.process import Killed
 from sagemaker_tfs.supervisor.lifecycle import memory
 from sagemaker_tfs.supervisor.lifecycle.catalog import Catalog, Served
@@ -32,7 +32,7 @@ from sagemaker_tfs.supervisor.workspace import Workspace
 
 log = logging.getLogger(__name__)
 _T = TypeVar("_T")
-# Loads share an engine's reloads, so 8 at once were half as fast. But each empties a seat early.
+# Loads share an engine's reloads, so 8 at once were half as fast. But each empties a slot early.
 _LOADS_AT_ONCE = 16
 _ATTEMPTS = 3
 _TIDY_SECONDS = 0.5
@@ -53,7 +53,7 @@ class Loader(MultiModel):
     def __init__(self, workspace: Workspace, catalog: Catalog, limits: OnDemand) -> None:
         super().__init__(workspace, catalog)
         self._limits = limits
-        self._shelf = shelf.Shelf(self._settings.model_dir)
+        self._repository = repository.ModelRepository(self._settings.model_dir)
         self._failures = failures.Failures()
         self._counts = LoadCounts(workspace.folder)
         pins = Pins(workspace.folder, self._settings.workers, limits.most_loaded)
@@ -80,7 +80,7 @@ class Loader(MultiModel):
             )
         if default := settings.default_model:
             try:
-                self._shelf.locate(default)
+                self._repository.locate(default)
             except errors.NotFound as error:
                 raise errors.SetupError(f"SAGEMAKER_TFS_DEFAULT_MODEL_NAME: {error}") from None
         has_own = script_files.find(root / "code", settings.script.program)
@@ -117,15 +117,15 @@ class Loader(MultiModel):
 
     def versions(self, name: str) -> list[int]:
         """Load nothing. Raise what a request would get, if that is known."""
-        self._failures.check(name, path := self._shelf.locate(name))
+        self._failures.check(name, path := self._repository.locate(name))
         try:
-            return shelf.versions_at(path, self._settings.limits.archive_bytes)
+            return repository.versions_at(path, self._settings.limits.archive_bytes)
         except (errors.SetupError, OSError) as error:
             raise errors.ServingError(f"cannot load model {name}: {error}") from None
 
     def _bring(self, resident: Resident) -> None:
         name = resident.name
-        self._failures.check(name, path := self._shelf.locate(name))
+        self._failures.check(name, path := self._repository.locate(name))
         with resident.turn:
             self._join(self._loads, resident)
             files = resident.files = failures.stamp(path)
@@ -158,8 +158,8 @@ class Loader(MultiModel):
                 return self._add(name, str(path))
             except errors.Unavailable as error:
                 log.warning("loading model %r again: %s", name, error)
-                # It lines up again, behind loads that may need this very seat.
-                self._residents.give_up_seat(self._residents[name])
+                # It lines up again, behind loads that may need this very slot.
+                self._residents.give_up_slot(self._residents[name])
         return self._add(name, str(path))
 
     def _check_room(self, name: str, size: int) -> None:
@@ -178,7 +178,9 @@ class Loader(MultiModel):
                 yield
         self._join(self._loads, resident)
 
-    def _bring_up(self, tenant: Tenant, own_script: Path | None, undo: ExitStack) -> Seat | None:
+    def _bring_up(
+        self, tenant: Tenant, own_script: Path | None, undo: ExitStack
+    ) -> CacheSlot | None:
         resident = self._residents[name := tenant.model.name]
         resident.size, resident.script_size = tenant.size, 0
         if own_script:
@@ -186,13 +188,13 @@ class Loader(MultiModel):
             check = partial(self._residents.check_wanted, name)
             with self._script_sizes.starting(name, resident.files, check) as size:
                 self._bring_up_with_script(tenant, own_script, size, undo)
-            return resident.seat
-        self._room.take_seat(resident)
+            return resident.cache_slot
+        self._room.take_slot(resident)
         has_grown = self._place(tenant)
         undo.callback(self._hosts.leave, name)
         if has_grown:  # the estimate may have been low
             self._check_growth(name)
-        return resident.seat
+        return resident.cache_slot
 
     def _bring_up_with_script(
         self, tenant: Tenant, path: Path, size: Size, undo: ExitStack
@@ -200,7 +202,7 @@ class Loader(MultiModel):
         """Room for both is found at once, so that no load holds memory while it waits for more."""
         resident = self._residents[name := tenant.model.name]
         self._room.check_could_fit(name, tenant.size, size.least)
-        self._room.take_seat(resident)
+        self._room.take_slot(resident)
         with resident.script_room:
             self._place_with_script(tenant, size)
             undo.callback(self._hosts.leave, name)
@@ -271,7 +273,7 @@ class Loader(MultiModel):
     def _vacate(self, resident: Resident, reason: Reason) -> None:
         try:
             with self._catalog.claim(resident.name) as served:
-                if served and served.seat == resident.seat:  # unless a fault came first
+                if served and served.cache_slot == resident.cache_slot:  # unless a fault came first
                     log.info("evicting model %r %s", resident.name, _WHY[reason])
                     self._counts.add(reason)
                     super()._unload(resident.name, served)
@@ -288,7 +290,7 @@ class Loader(MultiModel):
             self._residents.remove(resident)
 
     def _choose(self, name: str, layout: Layout) -> Model:
-        model = shelf.main_model_of(layout)
+        model = repository.main_model_of(layout)
         options = Path(os.path.realpath(self._settings.model_dir), name, OPTIONS_FILE)
         if os.path.isfile(options) and options.parent != layout.root:
             layout.warnings.append(f"ignored {options}: it belongs beside the model's versions")

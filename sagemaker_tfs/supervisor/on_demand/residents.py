@@ -9,7 +9,7 @@ from time import monotonic
 from typing import Literal
 
 from sagemaker_tfs.errors import Cancelled
-from sagemaker_tfs.state.pins import Pins, Seat
+from sagemaker_tfs.state.pins import CacheSlot, Pins
 from sagemaker_tfs.supervisor.on_demand.line import CHECK_SECONDS
 
 _PATIENCE_SECONDS = 1.0  # for some model to fall idle by itself
@@ -24,11 +24,11 @@ HasGone = Callable[[], bool]
 class Resident:
     name: str
     state: Literal["loading", "open", "draining", "leaving"] = "loading"
-    seat: Seat | None = None
+    cache_slot: CacheSlot | None = None
     size: int = 0  # with its own script
     opened: float = 0.0
     drained: float = 0.0  # when it last began to drain
-    heir: "Resident | None" = None  # gets its seat
+    successor: "Resident | None" = None  # gets its slot
     # The rest matters only during its load.
     waited: float = -math.inf  # when it was last seen waiting for a turn or for room
     files: int = 0  # their stamp
@@ -39,7 +39,7 @@ class Resident:
 
 class Residents:
     def __init__(
-        self, pins: Pins, seats: int, serials: Iterator[int], has_state: Callable[[str], bool]
+        self, pins: Pins, slots: int, serials: Iterator[int], has_state: Callable[[str], bool]
     ) -> None:
         self._pins = pins
         self._serials = serials
@@ -47,7 +47,7 @@ class Residents:
         self._changed = threading.Condition()  # guards every resident too
         self._residents: dict[str, Resident] = {}
         self._askers: dict[str, list[HasGone]] = {}
-        self._free = list(reversed(range(seats)))
+        self._free = list(reversed(range(slots)))
         self._draining: Resident | None = None
         self._drain_until = 0.0
         self._stalled = -math.inf  # when a load was last seen to have waited long for busy models
@@ -80,50 +80,50 @@ class Residents:
             if all(has_gone() for has_gone in self._askers.get(name, ())):
                 raise Cancelled
 
-    def take_free_seat(self, resident: Resident) -> bool:
+    def take_free_slot(self, resident: Resident) -> bool:
         with self._changed:
-            if resident.seat is None and self._free:
-                resident.seat = Seat(self._free.pop(), next(self._serials))
-            return resident.seat is not None
+            if resident.cache_slot is None and self._free:
+                resident.cache_slot = CacheSlot(self._free.pop(), next(self._serials))
+            return resident.cache_slot is not None
 
-    def give_up_seat(self, resident: Resident) -> None:
+    def give_up_slot(self, resident: Resident) -> None:
         with self._changed:
-            if resident.seat:
-                self._free.append(resident.seat.number)
-                resident.seat = None
+            if resident.cache_slot:
+                self._free.append(resident.cache_slot.number)
+                resident.cache_slot = None
 
     def open(self, resident: Resident) -> None:
         with self._changed:
-            if resident.seat and resident.state != "leaving":  # as after a fault
+            if resident.cache_slot and resident.state != "leaving":  # as after a fault
                 resident.state, resident.opened = "open", resident.opened or monotonic()
-                self._pins.open(resident.seat)
+                self._pins.open(resident.cache_slot)
                 self._changed.notify_all()
 
     def close(self, resident: Resident) -> None:
         """Close it even if it is in use."""
         with self._changed:
             resident.state = "leaving"
-            if resident.seat:
-                self._pins.close(resident.seat)
+            if resident.cache_slot:
+                self._pins.close(resident.cache_slot)
 
     def remove(self, resident: Resident) -> None:
         with self._changed:
             if self._residents.get(resident.name) is not resident:
                 return
             del self._residents[resident.name]
-            if resident.seat:
-                self._free.append(resident.seat.number)
-                if resident.heir:
-                    self.take_free_seat(resident.heir)
+            if resident.cache_slot:
+                self._free.append(resident.cache_slot.number)
+                if resident.successor:
+                    self.take_free_slot(resident.successor)
             self._changed.notify_all()
 
-    def close_least_used(self, size: int = 0, heir: Resident | None = None) -> list[Resident]:
+    def close_least_used(self, size: int = 0, successor: Resident | None = None) -> list[Resident]:
         """Close one model that is not in use, or as many as add up to `size`."""
         closed: list[Resident] = []
         with self._changed:
-            for resident, seat in self._candidates():
-                if self._pins.close_if_unused(seat):
-                    resident.state, resident.heir = "leaving", heir
+            for resident, slot in self._candidates():
+                if self._pins.close_if_unused(slot):
+                    resident.state, resident.successor = "leaving", successor
                     closed.append(resident)
                     self._end_drain()
                     if (size := size - resident.size) <= 0:
@@ -133,10 +133,10 @@ class Residents:
     def close_idle(self, seconds: float) -> list[Resident]:
         closed: list[Resident] = []
         with self._changed:
-            for resident, seat in self._candidates():
-                if self._last_used(resident, seat) > monotonic() - seconds:
+            for resident, slot in self._candidates():
+                if self._last_used(resident, slot) > monotonic() - seconds:
                     break
-                if self._pins.close_if_unused(seat):
+                if self._pins.close_if_unused(slot):
                     resident.state = "leaving"
                     closed.append(resident)
         return closed
@@ -155,11 +155,11 @@ class Residents:
             if waited < _PATIENCE_SECONDS or self._draining:
                 return
             if candidates := self._candidates():
-                resident, seat = min(candidates, key=lambda candidate: candidate[0].drained)
+                resident, slot = min(candidates, key=lambda candidate: candidate[0].drained)
                 self._draining = resident
                 resident.state, resident.drained = "draining", monotonic()
                 self._drain_until = resident.drained + max(waited / 2, _FIRST_DRAIN_SECONDS)
-                self._pins.drain(seat)
+                self._pins.drain(slot)
 
     def must_give_way(self, name: str) -> bool:
         """Say whether a request that holds other models must stop waiting for this one.
@@ -175,10 +175,10 @@ class Residents:
                 return True
             return self._stalled > self._refused + _GRACE_SECONDS
 
-    def may_free_a_seat(self) -> bool:
+    def may_free_a_slot(self) -> bool:
         with self._changed:
-            seated = (r for r in self._residents.values() if r.seat)
-            return bool(self._free) or any(not self._must_stay(r) for r in seated)
+            occupying = (r for r in self._residents.values() if r.cache_slot)
+            return bool(self._free) or any(not self._must_stay(r) for r in occupying)
 
     def may_free_memory(self) -> bool:
         with self._changed:
@@ -201,12 +201,12 @@ class Residents:
             resident = self._residents[name] = Resident(name)
             return resident
 
-    def _candidates(self) -> list[tuple[Resident, Seat]]:
+    def _candidates(self) -> list[tuple[Resident, CacheSlot]]:
         """From the least recently used. Whoever asks for a draining model waits for its end."""
         found = [
-            (resident, resident.seat)
+            (resident, resident.cache_slot)
             for name, resident in self._residents.items()
-            if resident.seat
+            if resident.cache_slot
             and (
                 resident.state == "draining"
                 or (resident.state == "open" and name not in self._askers)
@@ -218,8 +218,8 @@ class Residents:
     def _must_stay(self, resident: Resident) -> bool:
         return resident.state in ("open", "draining") and self._has_state(resident.name)
 
-    def _last_used(self, resident: Resident, seat: Seat) -> float:
-        return max(resident.opened, self._pins.last_used(seat))
+    def _last_used(self, resident: Resident, slot: CacheSlot) -> float:
+        return max(resident.opened, self._pins.last_used(slot))
 
     def _end_drain(self, after: float = -math.inf) -> None:
         if self._draining and monotonic() > after:

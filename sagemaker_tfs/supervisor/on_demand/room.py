@@ -21,7 +21,7 @@ from sagemaker_tfs.supervisor.on_demand.line import Line
 from sagemaker_tfs.supervisor.on_demand.residents import Resident, Residents
 
 _T = TypeVar("_T")
-_SEAT_POLL_SECONDS = 0.01
+_SLOT_POLL_SECONDS = 0.01
 _MEMORY_POLL_SECONDS = 0.05  # each look reads every process's memory
 _STOPPING_SECONDS = 0.3  # for which an engine that is no longer listed may hold its memory
 _SETTLING_SECONDS = 10.0  # for other loads and unloads, whose end may be all that is needed
@@ -43,27 +43,27 @@ class Room:
         self._hosts = hosts
         self._reclaimer = reclaimer
         self._unload = unload
-        self._for_seats, self._for_memory = Line(), Line()
+        self._for_slots, self._for_memory = Line(), Line()
         self._slow: set[str] = set()
 
-    def take_seat(self, resident: Resident) -> None:
+    def take_slot(self, resident: Resident) -> None:
         residents = self._residents
         check = partial(residents.check_wanted, resident.name)
-        with self._for_seats.turn(check):
+        with self._for_slots.turn(check):
             since = time.monotonic()
             while True:
-                if residents.take_free_seat(resident):
+                if residents.take_free_slot(resident):
                     return
                 check()
-                if victims := residents.close_least_used(heir=resident):
+                if victims := residents.close_least_used(successor=resident):
                     break
-                if not residents.may_free_a_seat():
+                if not residents.may_free_a_slot():
                     raise OutOfResources(
                         f"no room for model {resident.name}: every loaded model has state, so none "
                         "can be evicted, and no more are allowed (SAGEMAKER_TFS_MAX_LOADED_MODELS)"
                     )
                 residents.press(time.monotonic() - since)
-                time.sleep(_SEAT_POLL_SECONDS)
+                time.sleep(_SLOT_POLL_SECONDS)
         self.evict(victims, "count")
 
     @contextmanager

@@ -24,7 +24,7 @@ class FrontEndKeeper(Keeper):
             sys.executable,
             "-P",
             "-m",
-            "sagemaker_tfs.worker.main",
+            "sagemaker_tfs.frontend.main",
             str(folder),
             str(descriptor),
         ]

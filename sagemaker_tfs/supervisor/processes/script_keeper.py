@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from sagemaker_tfs.errors import SetupError
-from sagemaker_tfs.scripts import pulse
+from sagemaker_tfs.scripts import heartbeat
 from sagemaker_tfs.scripts.host import Options
 from sagemaker_tfs.supervisor.processes import terminal
 from sagemaker_tfs.supervisor.processes.keeper import Keeper
@@ -46,7 +46,7 @@ class ScriptKeeper(Keeper):
             journal=str(journal) if journal else None,
         )
         self.socket = ""
-        self._pulse: pulse.Pulse | None = None
+        self._heartbeat: heartbeat.Heartbeat | None = None
         self.functions: list[str] = []
         self._is_superseded: Callable[[], bool] | None = None
 
@@ -60,7 +60,7 @@ class ScriptKeeper(Keeper):
         is_superseded, self._is_superseded = self._is_superseded, None  # a restart never is
         self.remove_socket()
         self.socket = str(self.workspace.folder / f"s{next(self.workspace.serials)}")
-        self._pulse = own = pulse.Pulse(self.socket, create=True)
+        self._heartbeat = own = heartbeat.Heartbeat(self.socket, create=True)
         own.offer_terminal(terminal.is_ours())
         command = [str(self.python), "-P", "-u", "-m", "sagemaker_tfs.scripts.host"]
         self.child = self.workspace.children.spawn(
@@ -90,7 +90,7 @@ class ScriptKeeper(Keeper):
 
     def check(self) -> str | None:
         settings = self.workspace.settings
-        if (own := self._pulse) is None:
+        if (own := self._heartbeat) is None:
             return None
         own.offer_terminal(terminal.is_ours())
         limit = own.blocked_for(settings.timeout, settings.script.grace)
@@ -109,8 +109,8 @@ class ScriptKeeper(Keeper):
         self.remove_socket()
 
     def remove_socket(self) -> None:
-        self._pulse = None  # its mapping holds a descriptor, and a keeper may be in a cycle
-        for path in (self.socket, pulse.file_beside(self.socket)) if self.socket else ():
+        self._heartbeat = None  # its mapping holds a descriptor, and a keeper may be in a cycle
+        for path in (self.socket, heartbeat.file_beside(self.socket)) if self.socket else ():
             with suppress(OSError):
                 os.unlink(path)
 

@@ -3,9 +3,9 @@ import zipfile
 import pytest
 
 from sagemaker_tfs import settings
-from sagemaker_tfs.aws import packaging
 from sagemaker_tfs.errors import SetupError
 from sagemaker_tfs.models import discovery, report
+from sagemaker_tfs.tools.aws import packaging
 from tests.support.servers import write
 
 

@@ -1,0 +1,71 @@
+"""SageMaker's routes."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from sagemaker_tfs.errors import NotFound, OutOfResources, Unavailable, quoted
+from sagemaker_tfs.frontend.protocol import UNKNOWN, Lane, Request, Resources, Route, probe
+from sagemaker_tfs.frontend.sagemaker import on_demand, runtime_api
+from sagemaker_tfs.frontend.sagemaker.dispatch import invoke
+from sagemaker_tfs.frontend.sagemaker.multi_model import Models
+from sagemaker_tfs.models import faults
+from sagemaker_tfs.transport.replies import Reply, error_reply, json_reply
+
+_LABEL = "sagemaker"
+_ON_DEMAND_HINT = "expected /models/NAME or /models/NAME/invoke, with any / in the name as %2F"
+_OnError = Callable[[Exception], Reply]
+
+
+def routes(resources: Resources) -> Iterator[Route]:
+    settings = resources.settings
+
+    def ping(_: Request) -> Reply:
+        if problem := resources.table().problem:
+            raise Unavailable(problem)
+        return Reply(b'{"status":"ready"}')
+
+    on_error: _OnError = error_reply
+    on_runtime_error: _OnError = runtime_api.model_error
+    if settings.multi_model:
+        on_error, on_runtime_error = _with_507(on_error), _with_507(on_runtime_error)
+    invocation = {"POST": partial(on_demand.invoke if settings.on_demand else invoke, resources)}
+    yield probe("/ping", GET=ping, POST=ping)
+    yield probe("/execution-parameters", GET=lambda _: json_reply(settings.execution_parameters))
+    yield Route("/invocations", _LABEL, invocation, on_error=on_error)
+    for path, handler in (
+        ("/endpoints/{endpoint}/invocations", runtime_api.invoke),
+        ("/endpoints/{endpoint}/invocations-response-stream", runtime_api.invoke_streaming),
+    ):
+        handlers = {"POST": partial(handler, resources)}
+        yield Route(path, _LABEL, handlers, on_error=on_runtime_error)
+    if not settings.multi_model:
+        hint = _ON_DEMAND_HINT if settings.on_demand else "it needs SAGEMAKER_MULTI_MODEL=true"
+        yield Route("/models", UNKNOWN, {"*": partial(_no_route, hint)}, Lane.NONE, is_prefix=True)
+        if settings.on_demand:
+            yield Route("/models/{name}/invoke", _LABEL, invocation)
+            listing = {"GET": partial(on_demand.page, resources)}
+            yield Route("/models", "management", listing, Lane.MANAGEMENT)
+            one = {"GET": partial(on_demand.describe, resources)}
+            yield Route("/models/{name}", "management", one, Lane.MANAGEMENT)
+        return
+    models = Models(resources)
+    yield Route("/models/{name}/invoke", _LABEL, invocation, on_error=on_error)
+    yield Route("/models", "management", {"GET": models.page, "POST": models.load}, Lane.MANAGEMENT)
+    one_model = {"GET": models.describe, "DELETE": models.unload}
+    yield Route("/models/{name}", "management", one_model, Lane.MANAGEMENT)
+
+
+def _with_507(on_error: _OnError) -> _OnError:
+    """That status tells SageMaker to make room, by unloading models that are not in use."""
+
+    def reply(error: Exception) -> Reply:
+        if faults.is_out_of_memory(error):
+            error = OutOfResources(f"Memory exhausted: {str(error) or type(error).__name__}")
+        return on_error(error)
+
+    return reply
+
+
+def _no_route(hint: str, request: Request) -> Reply:
+    path = quoted(request.environ["PATH_INFO"])
+    raise NotFound(f"no route {path}; {hint}")

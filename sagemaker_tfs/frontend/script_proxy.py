@@ -1,0 +1,110 @@
+"""TF Serving's API on loopback, which scripts call for batching, weights and loading on demand.
+
+TF Serving's own batcher fails requests of different lengths, and hangs on one of no rows. Here
+they get ours. Each worker has its own two ports, which stay open for as long as it has requests.
+"""
+
+import copy
+import os
+import socket
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import Any
+
+import falcon
+import gevent.server
+
+from sagemaker_tfs.errors import Unavailable
+from sagemaker_tfs.frontend import grpc_gateway
+from sagemaker_tfs.frontend.admission import Gate
+from sagemaker_tfs.frontend.protocol import Lane
+from sagemaker_tfs.frontend.routing import Responder
+from sagemaker_tfs.frontend.telemetry.recorder import Telemetry
+from sagemaker_tfs.frontend.tfs import rest as tfs_rest
+from sagemaker_tfs.frontend.wiring import Wiring
+from sagemaker_tfs.inference.context import RequestContext
+from sagemaker_tfs.settings import Limits
+from sagemaker_tfs.state.counters import shared_counters
+from sagemaker_tfs.state.table import EngineAddress
+from sagemaker_tfs.transport import ports
+from sagemaker_tfs.transport.http_server import Server
+from sagemaker_tfs.transport.loop_socket import LoopSocket
+
+_HOST = "127.0.0.1"
+_LEAST_RUNNING, _MOST_WAITING = 64, 1024  # one handler may make many calls at once
+
+
+class _Uncounted(Telemetry):
+    """The request that the script is serving is already counted, logged and traced."""
+
+    def begin(self, context: RequestContext, label: str, given_id: str | None) -> None:
+        context.id = self.access_log.request_id(given_id)  # by which [traffic] picks a version
+        context.is_nested = True
+
+    def finish(self, *_: Any) -> None: ...
+
+
+class ScriptProxy:
+    def __init__(self, wiring: Wiring) -> None:
+        self._wiring = wiring
+        self._address: EngineAddress | None = None
+        self._kept: list[object] = []
+
+    def address(self) -> EngineAddress:
+        """Open the ports when a script first needs them."""
+        if self._address is None:
+            self._address = self._open()
+        return self._address
+
+    def _open(self) -> EngineAddress:
+        wiring = _for_scripts(self._wiring)
+        # A worker's successor takes the same ports if it can, since a script may remember them.
+        numbers = shared_counters(wiring.folder / f"stand-in-{wiring.slot}", 2)
+        settings = wiring.settings
+        try:
+            leases = ports.lease_pair(settings.safe_ports, (), filter(None, numbers))
+        except ports.NoFreePorts:
+            raise Unavailable(
+                "for a script's calls to the model, each worker needs two free ports, and "
+                "SAGEMAKER_SAFE_PORT_RANGE has no more"
+            ) from None
+        with ExitStack() as undo:
+            for index, lease in enumerate(leases):
+                undo.callback(lease.release)
+                numbers[index] = lease.port
+            rest = undo.enter_context(
+                gevent.server.StreamServer.get_listener((_HOST, numbers[0]), 4096, socket.AF_INET)
+            )
+            self._kept = [grpc_gateway.start(wiring, numbers[1]), _serve_rest(wiring, rest)]
+            self._kept.append(undo.pop_all())
+        return EngineAddress(-os.getpid(), numbers[0], numbers[1])
+
+
+def _for_scripts(public: Wiring) -> Wiring:
+    """The calls have a gate of their own, which a drain does not close.
+
+    In the public one they would wait for the slots that their own requests hold.
+    """
+    wiring, settings = copy.copy(public), public.settings
+    running = max(settings.max_running, _LEAST_RUNNING)
+    # A limit that suits the clients' bodies may be too low for what a script makes of them.
+    body_bytes = max(settings.limits.body_bytes, Limits().body_bytes)
+    wiring.settings = replace(
+        settings,
+        host=_HOST,
+        max_running=running,
+        max_waiting=_MOST_WAITING,
+        limits=replace(settings.limits, body_bytes=body_bytes),
+    )
+    wiring.gates = {Lane.INFERENCE: Gate(running, _MOST_WAITING, "SAGEMAKER_TFS_TIMEOUT_SECONDS")}
+    wiring.telemetry = _Uncounted(public.telemetry.metrics, public.telemetry.access_log)
+    return wiring
+
+
+def _serve_rest(wiring: Wiring, listener: socket.socket) -> object:
+    app = falcon.App()
+    app.add_sink(Responder(wiring, tfs_rest.route(wiring.resources)).respond, "")
+    http = Server(app, wiring.settings.limits.body_bytes, LoopSocket, wiring.budget)
+    acceptor = gevent.server.StreamServer(listener, lambda client, _: http.serve(client))
+    acceptor.start()
+    return acceptor

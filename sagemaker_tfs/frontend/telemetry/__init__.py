@@ -1,0 +1,1 @@
+"""The access log, the metrics and the traces of requests."""

@@ -1,0 +1,117 @@
+"""The Backend under --on-demand: a request loads the models that it names, and pins them."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from time import monotonic
+
+from gevent.lock import Semaphore
+
+from sagemaker_tfs.errors import NotFound, ServingError, Unavailable, listed
+from sagemaker_tfs.inference.context import RequestContext
+from sagemaker_tfs.inference.engine_client.client import EngineClient, no_engine
+from sagemaker_tfs.inference.engine_client.loads import Loads
+from sagemaker_tfs.models.names import ModelRef
+from sagemaker_tfs.models.repository import ModelRepository
+from sagemaker_tfs.protos import serving
+from sagemaker_tfs.protos.serving import ModelVersionStatus as Status
+from sagemaker_tfs.settings import Settings
+from sagemaker_tfs.state.counters import InFlight
+from sagemaker_tfs.state.pins import Pins
+from sagemaker_tfs.state.table import ModelEntry, SharedTable
+
+_PROBE_SECONDS = 10.0
+_SCANS_OF_REST = 10  # so that listing takes at most a tenth of a worker's time
+
+
+class OnDemandClient(EngineClient):
+    def __init__(self, settings: Settings, folder: Path, in_flight: InFlight, threads: int) -> None:
+        super().__init__(SharedTable(folder), in_flight, threads, settings.max_relayed)
+        assert settings.on_demand
+        self._repository = ModelRepository(settings.model_dir)
+        self._listing, self._names, self._names_expire = Semaphore(), list[str](), 0.0
+        self._loads = Loads(folder)
+        self._pins = Pins(folder, settings.workers, settings.on_demand.most_loaded)
+        self._pins.act_as(in_flight.worker)
+        self.on_waited: Callable[[float], None] = lambda _: None
+
+    def hold(self, name: str, context: RequestContext) -> None:
+        while not self._pin_if_loaded(name, context):
+            self._check_may_exist(name)
+            context.aside(partial(self._wait_for, name, context))
+
+    def status(self, ref: ModelRef, context: RequestContext) -> serving.GetModelStatusResponse:
+        """Monitors poll this, so it neither loads a model nor counts as a use of one."""
+        if entry := self.table().models.get(ref.name):
+            context.model, versions = entry.name, list(entry.versions)
+            if not entry.engines:
+                raise no_engine(entry)
+        else:
+            self._check_may_exist(ref.name)
+            versions = context.aside(lambda: self._loads.versions(ref.name, context.timeout))
+        return serving.GetModelStatusResponse(
+            model_version_status=[
+                Status(version=version, state=Status.AVAILABLE, status=serving.StatusProto())
+                for version in _chosen(ref, versions)
+            ]
+        )
+
+    def is_model_ready(self, ref: ModelRef) -> bool:
+        if ref.name in self.table().models:
+            return super().is_model_ready(ref)
+        self._check_may_exist(ref.name)
+        try:
+            return bool(_chosen(ref, self._loads.versions(ref.name, _PROBE_SECONDS)))
+        except NotFound:
+            raise
+        except ServingError as error:
+            raise Unavailable(str(error)) from None
+
+    def known_models(self, context: RequestContext) -> dict[str, bool]:
+        with self._listing:  # pages and probes share a scan, which may take seconds
+            if (start := monotonic()) > self._names_expire:
+                self._names = self._threads.run(self._repository.names, context)
+                self._names_expire = start + _SCANS_OF_REST * (monotonic() - start)
+        names = self._names
+        loaded = self.table().models
+        return {name: name in loaded for name in sorted({*names, *loaded})}
+
+    def _resolve(self, ref: ModelRef, context: RequestContext) -> tuple[ModelEntry, int]:
+        self.hold(ref.name, context)
+        return super()._resolve(ref, context)
+
+    def _pin_if_loaded(self, name: str, context: RequestContext) -> bool:
+        entry = self.table().models.get(name)
+        if entry is None or (slot := entry.cache_slot) is None:
+            return False
+        if slot in context.pins:
+            return True
+        # A request that is under way must go on, or the model that drains would wait for it.
+        if not self._pins.pin(slot, even_if_draining=context.is_nested or bool(context.pins)):
+            return False
+        context.pins = {**context.pins, slot: partial(self._pins.unpin, slot)}
+        return True
+
+    def _check_may_exist(self, name: str) -> None:
+        if (table := self.table()).phase == "starting":
+            raise Unavailable(table.problem)
+        if name not in table.models:
+            self._repository.check(name)
+
+    def _wait_for(self, name: str, context: RequestContext) -> None:
+        since, holds_others = monotonic(), context.is_nested or bool(context.pins)
+        try:
+            self._loads.wait_for(name, lambda: self._pin_if_loaded(name, context), holds_others)
+        finally:
+            self.on_waited(monotonic() - since)
+
+
+def _chosen(ref: ModelRef, versions: list[int]) -> list[int]:
+    """As in TF Serving's status, the highest comes first and a label is ignored."""
+    if ref.version is None:
+        return sorted(versions, reverse=True)
+    if ref.version not in versions:
+        raise NotFound(
+            f"model {ref.name!r} has no version {ref.version}; its versions: {listed(versions)}"
+        )
+    return [ref.version]

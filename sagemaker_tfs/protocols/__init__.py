@@ -1,1 +1,0 @@
-"""One folder for each protocol. Each exports a `PROTOCOL`, as `interface` describes."""

@@ -1,0 +1,87 @@
+"""The requests that lead from the live setup to the new one. A dry run prints these very ones."""
+
+import copy
+from dataclasses import dataclass
+
+from sagemaker_tfs.tools.aws import changes
+from sagemaker_tfs.tools.aws.plan import Plan, Request
+from sagemaker_tfs.tools.aws.scaling import Scaling, Step
+from sagemaker_tfs.tools.aws.setup import Live, Setup, tag_list
+from sagemaker_tfs.tools.aws.wishes import Wishes
+
+HIDDEN = "(the live value)"
+
+
+@dataclass(frozen=True)
+class Deployment:
+    wishes: Wishes
+    plan: Plan
+    live: Live | None
+    new: Setup
+
+    @classmethod
+    def of(cls, wishes: Wishes, plan: Plan, live: Live | None) -> "Deployment":
+        return cls(wishes, plan, live, changes.apply(wishes, plan, live.setup if live else None))
+
+    @property
+    def old(self) -> Setup | None:
+        return self.live.setup if self.live else None
+
+    @property
+    def paused_scaling(self) -> Scaling | None:
+        """SageMaker refuses a new instance type while the variant is a scalable target."""
+        if self.old and self.old.instance_type != self.new.instance_type:
+            return self.old.scaling
+        return None
+
+    @property
+    def resizes(self) -> bool:
+        """With `--max-instances`, `--instances` is a lower limit that may be met already."""
+        old = self.old.variant.get("InitialInstanceCount") if self.old else None
+        if self.wishes.max_instances:
+            return bool(self.new.variant["InitialInstanceCount"] != old)
+        return bool(self.wishes.instances)
+
+    def steps(self) -> list[Step]:
+        steps = [("CreateModel", self.new.model), ("CreateEndpointConfig", self.new.config)]
+        endpoint: Request = {
+            "EndpointName": self.plan.name,
+            "EndpointConfigName": self.plan.resource_name,
+        }
+        if self.live is None:
+            tags = {"Tags": tag_list(self.new.tags)} if self.new.tags else {}
+            return [*steps, ("CreateEndpoint", endpoint | tags), *self._scaling_steps()]
+        if added := dict(sorted(self.new.tags.items() - self.live.setup.tags.items())):
+            arn = self.live.endpoint["EndpointArn"]
+            steps.append(("AddTags", {"ResourceArn": arn, "Tags": tag_list(added)}))
+        if paused := self.paused_scaling:
+            steps += [*paused.rehearsal(), paused.removal()]
+        if not self.live.setup.is_serverless:
+            # Autoscaling may change the count between our reading it and the update.
+            endpoint["RetainAllVariantProperties"] = True
+            if self.resizes:
+                count = {"VariantPropertyType": "DesiredInstanceCount"}
+                endpoint["ExcludeRetainedVariantProperties"] = [count]
+        if self.new.guardrails:
+            endpoint["DeploymentConfig"] = self.new.guardrails
+        return [*steps, ("UpdateEndpoint", endpoint), *self._scaling_steps()]
+
+    def _scaling_steps(self) -> list[Step]:
+        old, new = self.old.scaling if self.old else None, self.new.scaling
+        if new is None:
+            return []
+        if old is None or self.paused_scaling:
+            return new.setting_up()
+        resizing = [new.resizing()] if new.target != old.target else []
+        return resizing + [("PutScalingPolicy", p) for p in new.policies if p not in old.policies]
+
+    def printable(self, knows_live: bool) -> list[Request]:
+        """Variables that were copied from the live model may be secrets, so hide their values."""
+        shown = copy.deepcopy(self)
+        copied = self.old.environment.items() if self.old else set()
+        for name, _ in self.new.environment.items() & copied:
+            if name not in self.wishes.env:
+                shown.new.container["Environment"][name] = HIDDEN
+        names = {} if knows_live else {"CreateEndpoint": "CreateEndpoint or UpdateEndpoint"}
+        steps = [{names.get(name, name): request} for name, request in shown.steps()]
+        return [*self.plan.uploads(), *steps]

@@ -1,0 +1,167 @@
+"""Read what an update must know of a live endpoint, and refuse one that it could not carry over."""
+
+import logging
+
+from botocore.exceptions import ClientError
+
+from sagemaker_tfs.errors import SetupError, listed
+from sagemaker_tfs.tools.aws import shapes
+from sagemaker_tfs.tools.aws.api import Api
+from sagemaker_tfs.tools.aws.plan import Request, is_made_for
+from sagemaker_tfs.tools.aws.scaling import Scaling, resource_id
+from sagemaker_tfs.tools.aws.session import is_denied
+from sagemaker_tfs.tools.aws.setup import Live, Setup, tag_list, tag_map, variants
+from sagemaker_tfs.tools.aws.wishes import Wishes, is_reserved_tag
+
+log = logging.getLogger(__name__)
+IN_PROGRESS = ("Creating", "Updating", "SystemUpdating", "RollingBack")
+
+
+def describe(api: Api, name: str) -> Request | None:
+    return api.find("DescribeEndpoint", {"EndpointName": name})
+
+
+def read(api: Api, endpoint: Request, wishes: Wishes) -> Live:
+    name = wishes.name
+    if (status := endpoint["EndpointStatus"]) != "InService":
+        is_busy = status in (*IN_PROGRESS, "Deleting")
+        remedy = "wait for it" if is_busy else "repair or delete it first"
+        raise SetupError(f"the endpoint {name} is {status}, not InService; {remedy}")
+    config = _copy(api, "EndpointConfig", endpoint["EndpointConfigName"], name)
+    _take_present_capacity(config, endpoint)
+    variant = _choose(config, wishes)
+    model = _copy(api, "Model", variant["ModelName"], name)
+    if (containers := len(model.get("Containers", ()))) > 1:
+        raise SetupError(
+            f"{name} is a pipeline or has several containers: its model has {containers}, "
+            "and deploy can update only a model with one"
+        )
+    setup = Setup(variant["VariantName"], model, config)
+    setup.guardrails = endpoint.get("LastDeploymentConfig", {})
+    if wishes.tag:  # an update leaves the endpoint's own tags alone
+        setup.tags = _tags(api, endpoint["EndpointArn"])
+    changes_type = wishes.instance_type not in (None, variant.get("InstanceType"))
+    resource = resource_id(name, setup.variant_name)
+    setup.scaling = _scaling(api, resource, changes_type, bool(wishes.max_instances))
+    source = setup.container.get("ModelDataSource", {}).get("S3DataSource", {})
+    if source and source.get("S3Uri") == setup.container.get("ModelDataUrl"):
+        del setup.container["ModelDataSource"]  # it only repeats the URL
+    return Live(endpoint, setup)
+
+
+def _copy(api: Api, kind: str, name: str, endpoint: str) -> Request:
+    described = api.find(f"Describe{kind}", {f"{kind}Name": name})
+    if described is None:
+        raise SetupError(
+            f"the live endpoint's {kind} {name!r} was deleted, so its settings cannot be "
+            "carried over; create it again, or deploy under another --name"
+        )
+    request = shapes.as_request(described, f"Describe{kind}", f"Create{kind}")
+    request.pop("Tags", None)
+    try:
+        tags = _settable(_tags(api, described[f"{kind}Arn"]), name)
+    except ClientError as error:
+        # Older roles lack this right, and what they deployed has no tags.
+        if not is_denied(error) or not is_made_for(endpoint, name):
+            raise
+        log.warning("any tags of %s stay behind: %s", name, error)
+        tags = {}
+    # An empty list or structure means that the field is unset, and Create would refuse it.
+    request |= {"Tags": tag_list(tags)}
+    return {field: value for field, value in request.items() if value not in ([], {})}
+
+
+def _tags(api: Api, arn: str) -> dict[str, str]:
+    return tag_map(list(api.each("ListTags", {"ResourceArn": arn}, "Tags")))
+
+
+def _settable(tags: dict[str, str], owner: str) -> dict[str, str]:
+    if reserved := [key for key in tags if is_reserved_tag(key)]:
+        log.warning("only AWS can set the tags %s of %s; they stay behind", listed(reserved), owner)
+    return {key: value for key, value in tags.items() if key not in reserved}
+
+
+def _take_present_capacity(config: Request, endpoint: Request) -> None:
+    """Autoscaling and UpdateEndpointWeightsAndCapacities change these, but not in the config."""
+    running = {variant["VariantName"]: variant for variant in variants(endpoint)}
+    for variant in variants(config):
+        now = running.get(variant["VariantName"], {})
+        if "ServerlessConfig" in variant:
+            limits = now.get("DesiredServerlessConfig") or now.get("CurrentServerlessConfig", {})
+            variant["ServerlessConfig"] |= {name: size for name, size in limits.items() if size}
+        elif count := now.get("DesiredInstanceCount"):  # a config cannot say 0
+            variant["InitialInstanceCount"] = count
+        first_weight = variant.get("InitialVariantWeight", 1)
+        if now.get("DesiredWeight", first_weight) != first_weight:
+            variant["InitialVariantWeight"] = now["DesiredWeight"]
+
+
+def _choose(config: Request, wishes: Wishes) -> Request:
+    found = {variant["VariantName"]: variant for variant in variants(config)}
+    if not all("ModelName" in variant for variant in found.values()):
+        raise SetupError(f"{wishes.name} hosts inference components, which deploy cannot update")
+    if not wishes.variant and len(found) > 1:
+        raise SetupError(
+            f"{wishes.name} has the variants {listed(found)}; choose one with --variant"
+        )
+    if wishes.variant and wishes.variant not in found:
+        raise SetupError(f"--variant must be one of {listed(found)}, got {wishes.variant!r}")
+    variant = found[wishes.variant or next(iter(found))]
+    if any("ModelNameOverride" in pool for pool in variant.get("InstancePools", ())):
+        raise SetupError(
+            f"{wishes.name} has instance pools with models of their own, which deploy cannot update"
+        )
+    return variant
+
+
+def _scaling(api: Api, resource: str, changes_type: bool, changes_range: bool) -> Scaling | None:
+    """Each part needs a permission of its own, so read only those that this update touches."""
+    where = {"ServiceNamespace": "sagemaker"}
+    query = where | {"ResourceIds": [resource]}
+    try:
+        described = next(api.each("DescribeScalableTargets", query, "ScalableTargets"), None)
+    except ClientError as error:
+        if changes_range or not is_denied(error):
+            raise
+        # SageMaker keeps it, and itself refuses a new instance type while it is there.
+        log.warning("cannot check the endpoint's autoscaling: %s", error)
+        return None
+    if described is None:
+        return None
+    target = shapes.as_request(
+        described, "DescribeScalableTargets", "RegisterScalableTarget", "ScalableTargets"
+    )
+    if "/aws-service-role/" in target.get("RoleARN", ""):  # AWS fills this in by itself
+        del target["RoleARN"]
+    if not changes_type and not changes_range:
+        return Scaling(target)
+    arn = described.get("ScalableTargetARN", "")
+    if changes_type and arn:
+        tags = api.call("ListTagsForResource", {"ResourceARN": arn}).get("Tags", {})
+        if tags := _settable(tags, resource):
+            target["Tags"] = tags
+    where |= {"ResourceId": resource, "ScalableDimension": target["ScalableDimension"]}
+    policies = list(api.each("DescribeScalingPolicies", where, "ScalingPolicies"))
+    actions = []
+    if changes_type or not policies:
+        actions = list(api.each("DescribeScheduledActions", where, "ScheduledActions"))
+    return Scaling(
+        target,
+        [
+            shapes.as_request(p, "DescribeScalingPolicies", "PutScalingPolicy", "ScalingPolicies")
+            for p in policies
+        ],
+        [
+            shapes.as_request(
+                a, "DescribeScheduledActions", "PutScheduledAction", "ScheduledActions"
+            )
+            for a in actions
+        ],
+        [
+            alarm["AlarmName"]
+            for policy in policies
+            if policy["PolicyType"] == "StepScaling"
+            for alarm in policy.get("Alarms", ())
+        ],
+        arn,
+    )

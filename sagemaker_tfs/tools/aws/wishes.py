@@ -1,0 +1,53 @@
+"""What `deploy` was asked for. Whatever is unset stays as it is on the live endpoint."""
+
+from dataclasses import dataclass, field
+
+from sagemaker_tfs.errors import SetupError
+from sagemaker_tfs.tools.aws.plan import check_name
+
+
+@dataclass(frozen=True)
+class Wishes:
+    """Each field has the name of its option."""
+
+    name: str
+    variant: str | None = None
+    image: str | None = None
+    role: str | None = None
+    bucket: str | None = None
+    multi_model: bool = False
+    env: dict[str, str] = field(default_factory=dict)
+    keep_env: bool = False
+    instance_type: str | None = None
+    instances: int | None = None
+    max_instances: int | None = None
+    serverless: tuple[int, int | None] | None = None  # memory in MB, and concurrency
+    async_output: str | None = None
+    ami: str | None = None
+    startup_timeout: int | None = None
+    subnets: list[str] | None = None
+    security_groups: list[str] | None = None
+    network_isolation: bool = False
+    kms_key: str | None = None
+    tag: dict[str, str] = field(default_factory=dict)
+    capture: str | None = None
+    metrics: bool = False
+    canary: int | None = None
+    alarm: list[str] = field(default_factory=list)
+
+    def check(self) -> None:
+        """Refuse what is wrong whatever is live."""
+        check_name(self.name)
+        if self.serverless and (options := self.for_instances()):
+            raise SetupError(f"--serverless has no instances, so it cannot go with {options}")
+        if reserved := [key for key in self.tag if is_reserved_tag(key)]:
+            raise SetupError(f"--tag cannot start with aws:, got {reserved[0]!r}")
+
+    def for_instances(self) -> str:
+        """Name the given options that only an endpoint with instances can use."""
+        names = ("instance_type", "instances", "max_instances", "ami", "startup_timeout")
+        return ", ".join(f"--{name.replace('_', '-')}" for name in names if getattr(self, name))
+
+
+def is_reserved_tag(key: str) -> bool:
+    return key.lower().startswith("aws:")

@@ -1,0 +1,106 @@
+"""Write one new version of a model, whole or not at all."""
+
+import shutil
+import tempfile
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import tensorflow as tf
+from tensorflow.python.saved_model.loader_impl import SavedModelLoader
+
+from sagemaker_tfs.errors import ServingError, SetupError, listed
+from sagemaker_tfs.models import discovery, faults, op_packages, saved_model
+from sagemaker_tfs.settings import Limits
+from sagemaker_tfs.tools.convert import frozen_graph, signature_edits, tfjs_model
+from sagemaker_tfs.tools.convert.options import Options
+
+_EXPECTED = (
+    "a TF.js model.json, a .keras or .h5 file, a frozen graph, a SavedModel, "
+    "or a folder with one of them"
+)
+
+
+def import_model(source: Path, destination: Path, version: int | None, options: Options) -> Path:
+    tf.get_logger().setLevel("ERROR")
+    is_new = not destination.exists()
+    taken = {} if is_new else dict(discovery.version_folders(destination))
+    if version is None:
+        version = max(taken, default=0) + 1
+    if not 0 <= version < 2**63:
+        raise SetupError(f"--version must be a whole number from 0, got {version}")
+    if version in taken:
+        raise SetupError(
+            f"{taken[version]} exists, and is never overwritten; choose another --version"
+        )
+    if (destination / discovery.MODEL_FILE).exists():
+        raise SetupError(
+            f"DEST must be a folder for versions, but {destination} is itself a SavedModel"
+        )
+    try:
+        destination.mkdir(parents=True, exist_ok=True)
+        # Beside its final place, so the last step is one rename; hidden, so no server sees it.
+        with tempfile.TemporaryDirectory(prefix=".import-", dir=destination) as scratch:
+            draft = Path(scratch, "draft")
+            _write(_find(source, Path(scratch)), draft, options)
+            _check_loads(draft)
+            return draft.rename(destination / str(version))
+    finally:
+        if is_new:
+            with suppress(OSError):
+                destination.rmdir()  # only if nothing was written
+
+
+def _find(source: Path, scratch: Path) -> Path:
+    if not source.exists():
+        raise SetupError(f"{source} does not exist; expected {_EXPECTED}")
+    if source.is_file() and source.suffix.lower() == ".json":
+        return source
+    layout = discovery.scan_path(source, scratch, Limits().archive_bytes)
+    found = [model.versions[max(model.versions)] for model in layout.models] + layout.importable
+    if len(found) != 1:
+        got = listed([str(path) for path in found or layout.files])
+        skipped = "".join(f"; {warning}" for warning in layout.warnings)
+        raise SetupError(f"expected {source} to be {_EXPECTED}; found {got}{skipped}")
+    return found[0]
+
+
+def _write(source: Path, draft: Path, options: Options) -> None:
+    kind = discovery.importable_kind(source)
+    if options.inputs and kind != discovery.FROZEN:
+        raise SetupError(f"--inputs applies only to a frozen graph, and {source} is not one")
+    if source.is_dir():
+        saved_model.read(source)
+        ignored = shutil.ignore_patterns(".import-*")
+        shutil.copytree(source, draft, copy_function=shutil.copyfile, ignore=ignored)
+        for folder in (draft, *filter(Path.is_dir, draft.rglob("*"))):
+            folder.chmod(0o755)  # the source may be read-only
+    elif kind == discovery.FROZEN:
+        frozen_graph.write(source, draft, options)
+        options = replace(options, inputs=[], outputs=[])
+    elif kind == "Keras":
+        from sagemaker_tfs.tools.convert import keras_model
+
+        keras_model.write(source, draft)
+    else:
+        tfjs_model.write(source, draft, options.outputs)
+        options = replace(options, outputs=[])
+    try:
+        signature_edits.apply(draft, options)
+    except ServingError as error:
+        raise SetupError(f"the warm-up file is corrupt: {error}") from None
+
+
+def _check_loads(folder: Path) -> None:
+    try:
+        with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+            loader = SavedModelLoader(str(folder))
+            op_packages.load(
+                op_packages.used_by(loader.get_meta_graph_def_from_tags(["serve"]).graph_def)
+            )
+            loader.load(session, ["serve"])
+    except Exception as error:
+        reason = str(error).partition("Original stack trace")[0][:1000]
+        raise SetupError(
+            f"the imported model does not load: {faults.with_remedy(reason)}"
+        ) from None

@@ -1,1 +1,0 @@
-"""What runs in gunicorn: admission, telemetry, and the wiring of the app."""

@@ -1,0 +1,143 @@
+"""Time passes here only when a test says so."""
+
+from time import monotonic
+
+import gevent
+import pytest
+from gevent.event import Event
+
+from sagemaker_tfs import errors
+from sagemaker_tfs.frontend.admission import Gate
+from sagemaker_tfs.inference.context import QUEUE, RequestContext
+from tests.support.loop import Task, settle
+
+
+class Client(Task):
+    """A request that runs until it is let go."""
+
+    def __init__(self, gate, timeout=100, lingers=False, work=None):
+        self.has_left = self.has_started = False
+        self.context = RequestContext(timeout, client_has_gone=lambda: self.has_left)
+        self.go, self.lingers, self.end_work = Event(), lingers, None
+        super().__init__(gate.run, self.context, work or self.work, self)
+
+    def work(self, _):
+        self.has_started = True
+        try:
+            self.go.wait()
+        except BaseException:
+            self.end_work = self.context.linger() if self.lingers else None
+            raise
+        return "done"
+
+    def finish(self):
+        self.go.set()
+        settle()
+
+
+@pytest.fixture
+def gate():
+    gate = Gate(1, 2, "THE_VARIABLE")
+    yield gate
+    gate.interrupt()
+    settle()
+    assert gate.is_idle and gate.running == 0
+
+
+def after(gate, seconds):
+    gevent.get_hub().loop.run_callback(gate.sweep, monotonic() + seconds)
+    settle()
+
+
+def test_slots_pass_on_in_order_and_the_rest_are_refused(gate):
+    first, second, third, fourth = (Client(gate) for _ in range(4))
+    assert isinstance(fourth.outcome, errors.Overloaded)
+    first.finish()
+    assert (first.outcome, second.has_started, third.has_started) == ("done", True, False)
+
+
+def test_a_deadline_ends_running_and_waiting_requests(gate):
+    running, waiting, patient = Client(gate, 50), Client(gate, 50), Client(gate, 500)
+    after(gate, 60)
+    for client in (running, waiting):
+        assert str(client.outcome) == "no answer within the deadline of 50 s (THE_VARIABLE)"
+        assert client.outcome.status == 504 and client.context.is_abandoned
+    assert not waiting.has_started and patient.has_started
+    assert waiting.context.seconds[QUEUE] > 0
+
+
+def test_a_request_that_has_expired_never_starts(gate):
+    client = Client(gate, 0)
+    assert client.outcome.status == 504 and not client.has_started
+
+
+def test_a_client_that_leaves_frees_its_place(gate):
+    running, waiting, staying = (Client(gate) for _ in range(3))
+    running.has_left = waiting.has_left = True
+    after(gate, 1)
+    assert running.outcome.status == waiting.outcome.status == 499
+    assert not waiting.has_started and staying.has_started
+
+
+def test_work_that_goes_on_keeps_its_slot(gate):
+    first, second = Client(gate, 50, lingers=True), Client(gate, 500)
+    after(gate, 60)
+    assert first.outcome.status == 504 and not second.has_started
+    first.end_work()
+    settle()
+    assert second.has_started
+
+
+def test_a_steps_own_time_limit_keeps_its_words(gate):
+    def load(_):
+        raise errors.DeadlineExceeded("did not load within 6 s")
+
+    assert str(Client(gate, 3600, work=load).outcome) == "did not load within 6 s"
+
+
+def test_a_request_that_stands_aside_holds_no_slot_and_returns_first(gate):
+    loaded = Event()
+
+    def cold(client):
+        client.context.aside(loaded.wait)
+        return client.work(client)
+
+    first, second, third = Client(gate, work=cold), Client(gate), Client(gate)
+    assert second.has_started
+    before = first.context.seconds[QUEUE]
+    loaded.set()
+    settle()
+    assert not first.has_started
+    second.finish()
+    assert first.has_started and not third.has_started
+    assert first.context.seconds[QUEUE] > before
+
+
+def test_requests_that_return_from_a_load_take_no_others_place_in_the_queue(gate):
+    loaded = Event()
+    cold = [Client(gate, work=lambda c: c.context.aside(loaded.wait)) for _ in range(3)]
+    running = Client(gate)
+    loaded.set()
+    settle()
+    warm = [Client(gate) for _ in range(3)]
+    assert [client.outcome for client in (*cold, *warm[:2])] == [None] * 5
+    assert isinstance(warm[2].outcome, errors.Overloaded)
+    running.finish()
+    assert warm[0].has_started and Client(gate).outcome is None
+    assert isinstance(Client(gate).outcome, errors.Overloaded)
+
+
+def test_standing_aside_is_bounded_and_loses_no_slot(gate):
+    clients = [Client(gate, 50, work=lambda c: c.context.aside(c.go.wait)) for _ in range(4)]
+    assert [client.outcome for client in clients[:3]] == [None] * 3
+    assert isinstance(clients[3].outcome, errors.Overloaded)
+    other = Client(gate, 500)
+    after(gate, 60)
+    assert other.has_started and gate.running == 1
+
+
+def test_a_stop_answers_every_request(gate):
+    clients = [Client(gate) for _ in range(3)]
+    gate.closes_at = 0
+    gate.interrupt()
+    assert [client.outcome.status for client in [Client(gate), *clients]] == [503] * 4
