@@ -2,24 +2,24 @@
 
 import gzip
 import os
-import re
-import shutil
-import tarfile
+import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
-from typing import Self
+from typing import TYPE_CHECKING, Any
 
 from sagemaker_tfs.errors import SetupError
 from sagemaker_tfs.settings import MEGABYTE
 
+if TYPE_CHECKING or sys.version_info >= (3, 11, 5):
+    import tarfile
+else:  # Debian 12's Python has no data filter
+    from backports import tarfile
+
 _SMALLEST_ENTRY = 4096  # so that the size limit also bounds the number of entries
 _MOST_HEADER_MB = 64
 _EXTENDED_HEADERS = (b"x", b"X", b"g", b"L", b"K")  # pax's records and GNU's long names
-_BLANK = b"\0 \t\r\n"
-_XZ_START = b"\xfd7zXZ\0"
-_XZ_FOOTER = re.compile(rb"\0.YZ", re.DOTALL)
-_BAD_HEADER = (tarfile.InvalidHeaderError, tarfile.TruncatedHeaderError)  # type: ignore[attr-defined]
 
 
 def open_model_dir(path: Path, scratch: Path, max_bytes: int) -> Path:
@@ -42,45 +42,56 @@ def names_in(path: Path, max_bytes: int) -> Iterator[PurePosixPath]:
             yield PurePosixPath(member.name)
 
 
+def _extract(path: Path, target: Path, max_bytes: int) -> None:
+    """Links are made last, in real folders, so that nothing is ever written through one.
+
+    The data filter alone does not promise that before Python 3.11.13 and 3.12.11 (CVE-2025-4517).
+    """
+    links = []
+    with _opened(path) as archive:
+        for member in _members(archive, path, max_bytes):
+            if member.issym() or member.islnk():
+                (target / member.name).parent.mkdir(parents=True, exist_ok=True)
+                links.append(member)
+            else:
+                member.mtime = time.time()  # caches tell a changed file by its time and size
+                archive.extract(member, target, filter="data")
+        for member in links:
+            source = member.linkname if member.issym() else target / member.linkname
+            (target / member.name).symlink_to(source)
+    for member in links:
+        if not Path(os.path.realpath(target / member.name)).is_relative_to(target):
+            raise _refusal(path, f"entry {member.name!r} is a link that leads outside it")
+
+
 @contextmanager
 def _opened(path: Path) -> Iterator[tarfile.TarFile]:
     try:
-        with tarfile.open(path, tarinfo=_strict_entries(path)) as archive:
+        with tarfile.open(path, tarinfo=_with_bounded_headers(path)) as archive:
             yield archive
     except (SetupError, MemoryError):
         raise
+    except tarfile.FilterError as error:
+        raise _refusal(path, str(error)) from None
     except Exception as error:  # damage is parsed before the checksum, so it can raise anything
-        if getattr(error, "errno", None):  # the system's error; gzip's and bzip2's have no number
+        if getattr(error, "errno", None):  # only the system's errors have a number
             raise
         reason = str(error).partition("\n")[0].rstrip(":")
         raise SetupError(f"expected {path} to be a folder or a whole .tar.gz: {reason}") from None
 
 
-def _strict_entries(path: Path) -> type[tarfile.TarInfo]:
+def _with_bounded_headers(path: Path) -> type[tarfile.TarInfo]:
+    """tarfile reads an extended header into memory, whatever size that header claims."""
     room = _MOST_HEADER_MB * MEGABYTE
 
     class Entry(tarfile.TarInfo):
         __slots__ = ()
 
-        @classmethod
-        def fromtarfile(cls, archive: tarfile.TarFile) -> Self:
-            """tarfile would take a damaged header for the end, and drop the entries after it."""
-            try:
-                return super().fromtarfile(archive)
-            except _BAD_HEADER as error:
-                if archive.fileobj:
-                    archive.fileobj.seek(archive.offset)
-                    if _is_blank(archive.fileobj.read(tarfile.BLOCKSIZE)):  # a short end mark
-                        raise
-                raise tarfile.ReadError(str(error)) from None
-
-        def _proc_member(self, archive: tarfile.TarFile) -> object:
-            """tarfile's hook for subclasses. It is about to read an extended header into memory."""
+        def _proc_member(self, archive: tarfile.TarFile) -> object:  # tarfile's hook for subclasses
             nonlocal room
             if self.type in _EXTENDED_HEADERS:
                 if not 0 <= self.size <= room:
-                    reason = f"its extended headers must fit in {_MOST_HEADER_MB} MB"
-                    raise SetupError(f"refusing the archive {path}: {reason}")
+                    raise _refusal(path, f"its extended headers must fit in {_MOST_HEADER_MB} MB")
                 room -= self.size
             return super()._proc_member(archive)  # type: ignore[misc]
 
@@ -91,72 +102,33 @@ def _members(archive: tarfile.TarFile, path: Path, max_bytes: int) -> Iterator[t
     over = f"takes it over the limit of {max_bytes / MEGABYTE:g} MB (SAGEMAKER_TFS_MAX_ARCHIVE_MB)"
     size = 0
     for member in archive:
-        member.pax_headers = {}  # or each entry keeps a copy of all the global records
+        member.pax_headers = {}  # each entry would otherwise keep a copy of the global records
         name = PurePosixPath(member.name)
-        if name.is_absolute() or ".." in name.parts:
-            raise _refusal(path, member, "leads outside it")
+        if name.is_absolute() or ".." in name.parts:  # listings and links do not meet the filter
+            raise _refusal(path, f"entry {member.name!r} leads outside it")
         if (size := size + max(member.size, _SMALLEST_ENTRY)) > max_bytes:
-            raise _refusal(path, member, over)
+            raise _refusal(path, f"entry {member.name!r} {over}")
         yield member
-    for index, piece in enumerate(_rest(archive, path)):
-        if index == 0 and not _is_blank(piece):  # the end mark is two blank blocks, not one
-            raise tarfile.ReadError("an entry's header is blank")
+    for index, piece in enumerate(_rest(archive.fileobj)):
+        # tarfile takes a damaged header for the end, but the real end is followed by zeros.
+        if index == 0 and any(piece):
+            raise tarfile.ReadError("an entry's header is damaged")
         # tar pads to a whole record, which must not tip an archive that is just at the limit.
         if (size := size + len(piece)) > max_bytes + MEGABYTE:
-            raise SetupError(f"refusing the archive {path}: what follows its last entry {over}")
+            raise _refusal(path, f"what follows its last entry {over}")
 
 
-def _is_blank(data: bytes) -> bool:
-    return not data.strip(_BLANK)
-
-
-def _rest(archive: tarfile.TarFile, path: Path) -> Iterator[bytes]:
-    """tarfile stops at the last entry, short of the checksum that shows damage in any of them."""
-    size = tarfile.BLOCKSIZE  # the first block comes alone, since a read that raises loses its data
+def _rest(stream: Any) -> Iterator[bytes]:
+    """Read on from the last entry, since the compression's checksum comes at the very end."""
     try:
-        while archive.fileobj and (piece := archive.fileobj.read(size)):
+        yield stream.read(tarfile.BLOCKSIZE)
+        while piece := stream.read(MEGABYTE):
             yield piece
-            size = MEGABYTE
     except gzip.BadGzipFile as error:
-        if not str(error).startswith("Not a gzipped file"):  # other bytes after a sound checksum
-            raise
-    except EOFError:
-        if not _is_whole_xz(path):
+        # gzip has one error type for a bad checksum and for harmless bytes after a good one.
+        if not str(error).startswith("Not a gzipped file"):
             raise
 
 
-def _is_whole_xz(path: Path) -> bool:
-    """Python takes the padding that xz allows after its footer for a stream that was cut."""
-    with path.open("rb") as file:
-        if file.read(len(_XZ_START)) != _XZ_START:
-            return False
-        file.seek(max(0, path.stat().st_size - MEGABYTE))
-        return bool(_XZ_FOOTER.search(file.read().rstrip(_BLANK)[-32:]))
-
-
-def _refusal(path: Path, member: tarfile.TarInfo, reason: str) -> SetupError:
-    return SetupError(f"refusing the archive {path}: entry {member.name!r} {reason}")
-
-
-def _extract(path: Path, target: Path, max_bytes: int) -> None:
-    links = []
-    with _opened(path) as archive:
-        for member in _members(archive, path, max_bytes):
-            destination = target / member.name
-            (destination if member.isdir() else destination.parent).mkdir(
-                parents=True, exist_ok=True
-            )
-            if member.issym() or member.islnk():
-                links.append((member, destination))
-            elif member.isfile() and (source := archive.extractfile(member)):
-                with destination.open("wb") as file:
-                    shutil.copyfileobj(source, file, MEGABYTE)
-                destination.chmod(0o755 if member.mode & 0o100 else 0o644)
-            elif not member.isdir():
-                raise _refusal(path, member, "is not a file, a folder or a link")
-    # Links come last, and every parent is by now a real folder, so nothing is written through one.
-    for member, destination in links:
-        destination.symlink_to(member.linkname if member.issym() else target / member.linkname)
-    for member, destination in links:
-        if not Path(os.path.realpath(destination)).is_relative_to(target):
-            raise _refusal(path, member, "is a link that leads outside it")
+def _refusal(path: Path, reason: str) -> SetupError:
+    return SetupError(f"refusing the archive {path}: {reason}")

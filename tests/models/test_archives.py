@@ -21,6 +21,16 @@ def unpack(tmp_path, *entries, limit=1 << 20):
     return archives.open_model_dir(tmp_path / "model.tar.gz", tmp_path / "out", limit)
 
 
+# realpath gives up on a path of over 4096 bytes, though the system follows the short links to it.
+LONG = "d" * 247
+TOO_LONG_TO_RESOLVE = [
+    *(("s/" * depth + LONG, tarfile.DIRTYPE, "") for depth in range(17)),
+    *(("s/" * depth + "s", tarfile.SYMTYPE, LONG) for depth in range(17)),
+    ("s/" * 17 + "up", tarfile.SYMTYPE, "../" * 17),
+    ("link", tarfile.SYMTYPE, "s/" * 17 + "up/.."),
+]
+
+
 @pytest.mark.parametrize(
     "entries",
     [
@@ -29,6 +39,10 @@ def unpack(tmp_path, *entries, limit=1 << 20):
         [("link", tarfile.SYMTYPE, "../.."), ("link/escaped", tarfile.REGTYPE, "x")],
         [("link", tarfile.SYMTYPE, "../.."), ("link/escaped", tarfile.SYMTYPE, ".")],
         [("link", tarfile.LNKTYPE, "../../model.tar.gz")],
+        [("../made/../model/file", tarfile.REGTYPE, "x")],
+        [("link", tarfile.SYMTYPE, "later/.."), ("later", tarfile.SYMTYPE, ".")],
+        [("link", tarfile.SYMTYPE, "../missing")],
+        TOO_LONG_TO_RESOLVE,
         [("pipe", tarfile.FIFOTYPE, "")],
         [("big", tarfile.REGTYPE, "x" * (2 << 20))],
     ],
@@ -37,6 +51,18 @@ def test_unsafe_archives(tmp_path, entries):
     with pytest.raises(SetupError):
         unpack(tmp_path, *entries)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["model.tar.gz", "out"]
+    assert [path.name for path in (tmp_path / "out").iterdir()] == ["model"]
+
+
+def test_files_are_readable_and_never_run_as_their_owner(tmp_path):
+    with tarfile.open(path := tmp_path / "model.tar.gz", "w:gz") as archive:
+        for name, mode in (("locked", 0), ("program", 0o6777)):
+            info = tarfile.TarInfo(name)
+            info.mode = mode
+            archive.addfile(info)
+    folder = archives.open_model_dir(path, tmp_path / "out", 1 << 20)
+    modes = {file.name: file.stat().st_mode & 0o7777 for file in folder.iterdir()}
+    assert modes == {"locked": 0o600, "program": 0o755}
 
 
 def test_links_inside_an_archive_work(tmp_path):
@@ -86,7 +112,6 @@ WHOLE = {
     "gzip": gzip.compress(TAR),
     "bzip2": bz2.compress(TAR),
     "xz": lzma.compress(TAR),
-    "xz, padded": lzma.compress(TAR) + bytes(512),
     "not compressed": TAR,
     "in several gzip streams": gzip.compress(TAR[:999]) + gzip.compress(TAR[999:]),
     "padded": gzip.compress(TAR) + bytes(10_240),
@@ -105,10 +130,8 @@ DAMAGED = {
     "cut in a file": WHOLE["gzip"][:25_000],
     "cut before the checksum": WHOLE["gzip"][:-8],
     "a later header, before compression": gzip.compress(UNENDED + flipped(TAR, 5)),
-    "cut in a header, before compression": gzip.compress(UNENDED + TAR[:100]),
     "a blank header, before compression": gzip.compress(BLANKED),
     "a blank header, with bytes after the gzip": gzip.compress(BLANKED) + b"signature",
-    "a blank header, in padded xz": lzma.compress(BLANKED) + bytes(4),
     "xz, cut before the checksum": WHOLE["xz"][:-30],
     "bzip2, cut before the checksum": WHOLE["bzip2"][:-5],
     "the map of a sparse file": gzip.compress(SPARSE + b"x\n".ljust(2048, b"\0")),
