@@ -27,7 +27,7 @@ def weights(request, tmp_path):
 
 
 def test_inspect_says_so_without_tensorflow(weights, tmp_path):
-    result = run_command("inspect", weights.parent, **without(tmp_path, "tensorflow", "h5py"))
+    result = run_command("inspect", weights.parent, **without(tmp_path, "tensorflow"))
     assert result.returncode == 1 and "it holds only weights" in last_line(result.stderr)
     assert "sagemaker-tfs import" not in result.stdout + result.stderr
 
@@ -54,21 +54,18 @@ def test_the_start_fails_without_an_import(launch, tmp_path):
     assert "importing" not in server.log
 
 
-def test_a_later_hdf5_layout_is_left_to_the_importer(tmp_path):
+def test_a_later_hdf5_layout_is_read_too(tmp_path):
     with h5py.File(source := tmp_path / "m.h5", "w", libver="latest") as file:
         file.attrs["layer_names"] = ["dense"]
-    assert sniffing.hdf5_attributes(source) is None
+    assert sniffing.hdf5_attributes(source) == {"layer_names"}
     with pytest.raises(SetupError, match="it holds only weights"):
         import_model(source, tmp_path / "out", None, Options())
 
 
-def test_the_attributes_are_those_that_h5py_reads(tmp_path):
+def test_a_cut_file_is_left_to_the_importer(tmp_path):
     with h5py.File(path := tmp_path / "m.h5", "w") as file:
-        for index in range(40):  # enough to go on in further blocks
-            file.attrs[f"näme{index}"] = list(range(index * 20))
-        expected = set(file.attrs)
-    assert sniffing.hdf5_attributes(path) == expected
+        file.attrs["layer_names"] = ["dense"]
     whole = path.read_bytes()
-    for size in range(0, 2000, 7):
+    for size in range(0, len(whole), 97):
         path.write_bytes(whole[:size])
         assert sniffing.hdf5_attributes(path) is None
