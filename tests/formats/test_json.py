@@ -28,7 +28,7 @@ def reading(request, monkeypatch):
     """Run a case as a short body, and again as if it were a long one."""
     if request.param.endswith("not compiled"):
         monkeypatch.setattr(compiled, "read_into", compiled.decline)
-        monkeypatch.setattr(compiled, "survey", compiled.survey_with_numpy)
+        monkeypatch.setattr(compiled, "survey", compiled.survey_in_python)
     if request.param != "whole":
         monkeypatch.setattr(json_document, "LONG_BYTES", 4)
         monkeypatch.setattr(json_numbers, "PIECE_BYTES", 3)

@@ -80,6 +80,15 @@ def test_halfway_between_two_floats_is_never_rounded_the_wrong_way():
     assert any(results) and not all(results)
 
 
+def test_doubles_of_seventeen_digits_are_read_exactly():
+    chance = random.Random(4)
+    texts = [f"{chance.randrange(-(10**17) + 1, 10**17)}e-{n % 28}" for n in range(50_000)]
+    ties = [f"{2**53 + n}" for n in range(8)] + [f"{2**52 + n}.5" for n in range(8)]
+    assert check(f"[{','.join(texts + ties)},1e-27,99999999999999999]", "float64")
+    for text in ("1e-28", "0e-25", "9007199254740993.0000001", "9007199254740993e1"):
+        assert not check(f"[{text}]", "float64")
+
+
 def test_damaged_text():
     chance, taken = random.Random(2), 0
     for _ in range(20_000):
@@ -96,10 +105,10 @@ def test_damaged_text():
     assert taken > 3000
 
 
-def test_the_stand_in_surveys_alike():
+def test_python_surveys_alike():
     chance = random.Random(3)
     for _ in range(500):
         weights = [chance.randint(1, 3000) for _ in range(4)] + [1] * 3
         text = bytes(chance.choices(b'[],1"{}', weights, k=chance.randint(0, 2000)))
         span = sorted(chance.choices(range(len(text) + 1), k=2))
-        assert _numbers.survey(text, *span) == compiled.survey_with_numpy(text, *span)
+        assert _numbers.survey(text, *span) == compiled.survey_in_python(text, *span)

@@ -1,6 +1,6 @@
 /* Read a regular JSON list of numbers into an array, in one pass and without the GIL.
  *
- * It only ever agrees with the Python reader or declines, so it words no errors. It declines
+ * It only ever agrees with the Python reader or declines, so it reports no errors. It declines
  * ragged and empty lists, bad syntax, NaN, and any number that it cannot be sure to round alike.
  *
  * The text must end with `]`. That stops every loop over digits or spaces, so only a step past a
@@ -10,6 +10,7 @@
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
 #include <float.h>
+#include <math.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <stdlib.h>
@@ -25,6 +26,7 @@
 #define MAX_POWER 69
 #define EXACT_DIGITS (INT64_C(1) << 53)
 #define EXACT_POWER 22   /* the largest power of ten that a double holds exactly */
+#define MAX_FIVES 27     /* the largest power of five that fits an int64_t */
 #define SHORT_TEXT 32768 /* for which giving up the GIL costs more than it gains */
 #define BLOCK 240
 #define INLINE static inline __attribute__((always_inline))
@@ -123,11 +125,28 @@ INLINE const char *read_number(const char *p, const char *end, Number *number) {
     return p;
 }
 
-/* One operation on two exact doubles gives the nearest double. */
+/* 10^n is 5^n * 2^n, so one integer division by 5^n gives over 60 exact bits of the value. The
+ * lowest bit records a remainder, so that only a true tie is rounded as one. */
+INLINE double divided_by_power_of_ten(uint64_t digits, int n) {
+    int half = n / 2;
+    uint64_t divisor = (uint64_t)(TENS[half] >> half) * (uint64_t)(TENS[n - half] >> (n - half));
+    int shift = 62 + __builtin_clzll(digits) - __builtin_clzll(divisor);
+    __uint128_t dividend = (__uint128_t)digits << shift;
+    int64_t quotient = (int64_t)(dividend / divisor);
+    return ldexp((double)(quotient | ((__uint128_t)quotient * divisor != dividend)), -shift - n);
+}
+
 INLINE bool nearest_double(Number number, double *value) {
-    if (number.digits > EXACT_DIGITS || labs(number.power) > EXACT_POWER) return false;
-    double digits = (double)number.digits, scale = POWERS[labs(number.power)];
-    *value = (number.power < 0 ? digits / scale : digits * scale) * (1 - 2 * number.is_negative);
+    if (number.digits <= EXACT_DIGITS && labs(number.power) <= EXACT_POWER) {
+        /* One operation on two exact doubles gives the nearest double. */
+        double digits = (double)number.digits, scale = POWERS[labs(number.power)];
+        *value = number.power < 0 ? digits / scale : digits * scale;
+    } else {
+        bool has_every_digit = number.digits > 0 && number.digits < TENS[MAX_DIGITS - 1];
+        if (!has_every_digit || number.power > 0 || number.power < -MAX_FIVES) return false;
+        *value = divided_by_power_of_ten((uint64_t)number.digits, (int)-number.power);
+    }
+    *value *= 1 - 2 * number.is_negative;
     return true;
 }
 

@@ -1,8 +1,9 @@
 """Long JSON lists of numbers, read into arrays without a Python object per number.
 
-`_numbers.c` reads a list that is plainly right. The rest, and every list where that could not be
-compiled, go to simdjson. It flattens ragged lists without a word, so the shape is proved apart: the
-text's skeleton of brackets and commas must equal that of a regular list, and every slot be full.
+`_numbers.c` reads a regular list of ordinary numbers. There is one fallback, for a list that it
+declines and for an installation without it: simdjson reads the list in pieces. simdjson flattens
+ragged lists silently, so the shape comes from the text's skeleton of brackets and commas, which
+must equal that of a regular list.
 """
 
 import re
@@ -21,22 +22,18 @@ from sagemaker_tfs.formats.json import compiled
 from sagemaker_tfs.formats.json.memory import DECODING, PARSING, to_parse
 from sagemaker_tfs.tensors.dtypes import MAX_RANK, Array, DType
 
-# Small enough to stay in the CPU's cache, and to let other threads run between pieces.
+# A piece is small enough to stay in the CPU's cache, and other threads run between pieces.
 PIECE_BYTES = 1 << 17
-_SKELETON_COPIES = 5  # at the peak of comparing it with a regular one
+_SKELETON_COPIES = 5  # so many exist at once while it is compared with a regular one
 _NOT_SKELETON = bytes(byte for byte in range(256) if byte not in b"[],")
 _STARTS_EMPTY = re.compile(rb"[\[\s]*\]")
-_STARTS_WIDE_ROW = re.compile(rb"\[\s*+\[(?:[^\[\],]{1,64}+,){47}")
 _OPENING = re.compile(rb"(?:\[\s*+){1,256}")
-_LONG_PIECE = 4 * PIECE_BYTES  # only text with hardly a comma makes one
+_LONG_PIECE = 4 * PIECE_BYTES  # a piece is this long only if the text has hardly any commas
 _parsers = threading.local()
 
 
-def read_numbers(text: bytes, dtype: DType, width: int = 0) -> Array | None:
-    """Flatten a JSON list. Return None if it holds anything but plain numbers that fit.
-
-    Given a `width`, its items must be lists of that length, with as many numbers for each.
-    """
+def read_numbers(text: bytes, dtype: DType) -> Array | None:
+    """Flatten a JSON list. Return None if it holds anything but plain numbers that fit."""
     if dtype.kind not in ("float", "int"):
         return None
     if not hasattr(_parsers, "parser"):
@@ -45,10 +42,7 @@ def read_numbers(text: bytes, dtype: DType, width: int = 0) -> Array | None:
     parser: Any = _parsers.parser if len(text) <= _LONG_PIECE else simdjson.Parser()
     code = "d" if dtype.kind == "float" else "u" if dtype.name == "uint64" else "i"
     try:
-        parsed = parser.parse(text)
-        buffer = parsed.as_buffer(of_type=code)
-        if width and (set(map(len, parsed)) != {width} or buffer.size != 8 * width * len(parsed)):
-            return None
+        buffer = parser.parse(text).as_buffer(of_type=code)
     except (ValueError, TypeError, RuntimeError):
         return None
     numbers = np.frombuffer(buffer, {"d": np.float64, "u": np.uint64, "i": np.int64}[code])
@@ -66,8 +60,7 @@ class NumberList:
     body: bytes
     start: int
     end: int
-    lists: int  # in all, with this one
-    slots: int  # for numbers: one more than its commas
+    slots: int  # the places for numbers, which is one more than its commas
     meter: Meter
 
     @classmethod
@@ -75,13 +68,13 @@ class NumberList:
         cls, body: bytes, start: int, stop: int, meter: Meter = UNMETERED
     ) -> "NumberList | None":
         meter.check()
-        stop, lists, depth, commas = compiled.survey(body, start, stop)
+        stop, _, depth, commas = compiled.survey(body, start, stop)
         if not (end := body.rfind(b"]", start, stop) + 1):
             return None
         _, lists_after, _, commas_after = compiled.survey(body, end, stop)
         if depth != lists_after:
             return None
-        return cls(body, start, end, lists - lists_after, commas - commas_after + 1, meter)
+        return cls(body, start, end, commas - commas_after + 1, meter)
 
     @cached_property
     def skeleton(self) -> bytes:
@@ -96,37 +89,25 @@ class NumberList:
         return self.body.count(b"[", self.start, opening.end()) if opening else 0
 
     def read_regular(self, dtype: DType, most: int) -> Array | None:
-        """Read at most so many numbers, with no skeleton. Return None if anything is amiss."""
+        """Read at most so many numbers with the C reader. Return None if it declines."""
         fits = self.slots <= min(most, (self.end - self.start) // 2)
         if not fits or dtype.kind not in ("float", "int"):
             return None
         self.meter.check()
-        self.meter.charge(size := self.slots * dtype.numpy.itemsize, DECODING)
-        array = np.empty(self.slots, dtype.numpy)
-        shape: tuple[int, ...] = ()
-        if (kind := dtype.numpy.kind) in "fiu":  # NumPy offers no buffer of a bfloat16
-            shape = compiled.read_into(array, kind, self.body, self.start, self.end)
-        if shape := shape or self._read_wide_rows(array, dtype):
-            return array.reshape(shape)
-        self.meter.refund(size)
-        return None
-
-    def _read_wide_rows(self, array: Array, dtype: DType) -> tuple[int, ...]:
-        """simdjson knows each row's length, and for wide rows that costs less than a skeleton."""
-        if not _STARTS_WIDE_ROW.match(self.body, self.start, self.end):
-            return ()
-        width = self.body.count(b",", self.start, self.body.find(b"]", self.start)) + 1
-        if (self.lists - 1) * width != self.slots:
-            return ()
-        filled = 0
-        with np.errstate(over="ignore"):
-            for text, _ in self.pieces():
-                if (piece := read_numbers(text, dtype, width)) is None:
-                    return ()
-                array[filled : filled + piece.size] = piece
-                filled += piece.size
-        # Then every list is a row, and none is inside another.
-        return (self.lists - 1, width) if filled == self.slots else ()
+        # C has no 16-bit floats, so those are read as float64 and rounded afterwards.
+        is_half = dtype.kind == "float" and dtype.numpy.itemsize == 2
+        read_as = np.dtype(np.float64) if is_half else dtype.numpy
+        with Scratch(self.meter) as scratch, np.errstate(over="ignore"):
+            scratch.charge(self.slots * read_as.itemsize, DECODING)
+            array = np.empty(self.slots, read_as)
+            shape = compiled.read_into(array, read_as.kind, self.body, self.start, self.end)
+            if not shape:
+                return None
+            if is_half:
+                scratch.charge(self.slots * dtype.numpy.itemsize, DECODING)
+                array = array.astype(dtype.numpy)
+        self.meter.charge(array.nbytes, DECODING)
+        return array.reshape(shape)
 
     def shape(self, name: str, max_rank: int = MAX_RANK) -> list[int]:
         head = self.skeleton[:256]
@@ -137,7 +118,7 @@ class NumberList:
         for level in range(1, rank + 1):
             item = regular
             length = len(self.skeleton)
-            if level < rank:  # that of the first list at this level
+            if level < rank:  # measure the first list at this level
                 length = self.skeleton.find(b"]" * level) + level - (rank - level)
             shape.insert(0, max((length - 1) // (len(item) + 1), 1))
             regular = b"".join((b"[", (item + b",") * (shape[0] - 1), item, b"]"))
