@@ -91,7 +91,8 @@ def as_text(report: Report) -> str:
             lines += ["", f"model {model['name']}, requests that name no version: {shares}"]
         if text := model["serving_toml"]:
             place = str(Path(model["path"], OPTIONS_FILE))
-            lines += ["", f"# {place!r}, as its Hugging Face files imply it", text.rstrip("\n")]
+            lines += ["", f"# {place!r}, as its Hugging Face files imply it"]
+            lines += map(printable, text.rstrip("\n").split("\n"))
     problems = [f"warning: {text}" for text in report["warnings"]]
     problems += [f"problem: {text}" for text in report["errors"]]
     return "\n".join([*lines, *[""] * bool(problems), *map(printable, problems)])

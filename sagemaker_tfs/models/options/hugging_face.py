@@ -7,6 +7,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import tomli_w
+
 from sagemaker_tfs.errors import InvalidInput, listed, quoted
 from sagemaker_tfs.formats.options import ModelOptions
 from sagemaker_tfs.models.options import classes, image
@@ -74,7 +76,7 @@ def draft(folder: Path, root: Path, signature: Signature) -> Draft:
         config = load(CONFIG) if _LOGITS in signature.outputs else None
         return _classes(config) if config and "id2label" in config else None
 
-    blocks, warnings = [], []
+    sections, warnings = {}, []
     steps: tuple[tuple[str, Callable[[], _Values | None], Any], ...] = (
         ("image", image_values, image.read),
         ("classes", class_values, classes.read),
@@ -83,11 +85,10 @@ def draft(folder: Path, root: Path, signature: Signature) -> Draft:
         try:
             if values := find():
                 check(Section(name, values, folder), signature)
-                lines = (f"{key} = {_toml(value)}\n" for key, value in values.items())
-                blocks.append(f"[{name}]\n{''.join(lines)}")
+                sections[name] = values
         except InvalidInput as error:
             warnings.append(f"cannot tell [{name}] from its Hugging Face files: {error}")
-    return Draft("\n".join(blocks) or None, warnings)
+    return Draft(tomli_w.dumps(sections) or None, warnings)
 
 
 def unused_preprocessor(
@@ -206,17 +207,3 @@ def _classes(config: _Values) -> _Values | None:
         "top_k": min(_TOP_K, len(names)),
         "names": names,
     }
-
-
-def _toml(value: Any) -> str:
-    if isinstance(value, str):
-        return f'"{"".join(map(_escaped, value))}"'
-    if isinstance(value, list) and isinstance(value[0], str):
-        return "[\n" + "".join(f"  {_toml(item)},\n" for item in value) + "]"
-    return json.dumps(value)
-
-
-def _escaped(character: str) -> str:
-    if character in '"\\':
-        return "\\" + character
-    return character if character.isprintable() else f"\\U{ord(character):08x}"
