@@ -1,4 +1,8 @@
-"""Arrays to JSON, by TF Serving's conventions: bare NaN, and base64 for outputs named *_bytes."""
+"""Arrays to JSON, by TF Serving's conventions: bare NaN, and base64 for outputs named *_bytes.
+
+Any other string that is not UTF-8 is written as base64 too. TF Serving writes its raw bytes, which
+no JSON parser accepts.
+"""
 
 import base64
 import io
@@ -55,10 +59,12 @@ def document(answer: Answer) -> bytes:
         return _DOCUMENTS[answer.form] % content(answer)
     require_rows(answer.arrays)
     opening, closing = _DOCUMENTS[answer.form].split(b"%b")
-    written = io.BytesIO()  # joining the parts would hold the reply three times
+    written = io.BytesIO()  # Joining the parts would hold the reply in memory three times.
     written.write(opening + b"[")
     for index, part in enumerate(in_parts(answer)):
-        written.writelines((b"," * bool(index), b",".join(records(part))))
+        if index:
+            written.write(b",")
+        written.write(b",".join(records(part)))
     written.write(b"]" + closing)
     return written.getvalue()
 
@@ -150,7 +156,7 @@ def tensor(name: str, array: Column, meter: Meter = UNMETERED) -> bytes:
     if dtype.field == "half_val":
         array = array.astype(np.float32)
     text = orjson.dumps(np.ascontiguousarray(array), option=orjson.OPT_SERIALIZE_NUMPY)
-    if dtype.kind == "float" and b"n" in text:  # orjson writes null for every non-finite value
+    if dtype.kind == "float" and b"n" in text:  # orjson writes null for NaN and the infinities.
         spelled = (json.dumps(value).encode() for value in array[~np.isfinite(array)].tolist())
         return text.replace(b"null", b"%b") % tuple(spelled)
     return text
@@ -203,7 +209,7 @@ def _nest(items: list[bytes], shape: tuple[int, ...]) -> list[bytes]:
 
 def _kept(value: Any) -> bytes:
     if type(value) in (str, int):
-        with suppress(TypeError):  # beyond 64 bits, or not valid Unicode
+        with suppress(TypeError):  # orjson refuses integers beyond 64 bits, and lone surrogates.
             return orjson.dumps(value)
     return json.dumps(value, separators=(",", ":"), default=as_json).encode()
 
@@ -213,5 +219,9 @@ def _b64(value: bytes) -> bytes:
 
 
 def _string(value: bytes) -> bytes:
-    # Like TF Serving, escape what JSON requires and pass every other byte through.
+    try:
+        value.decode()
+    except UnicodeDecodeError:
+        return _b64(value)
+    # Latin-1 keeps each byte as it is, and takes a quarter of the memory that wide text would.
     return json.dumps(value.decode("latin-1"), ensure_ascii=False).encode("latin-1")
