@@ -2,13 +2,15 @@
 
 import io
 import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
-from PIL import Image, ImageOps, PngImagePlugin, UnidentifiedImageError
+from PIL import Image, ImageFile, ImageOps, PngImagePlugin, UnidentifiedImageError
 
 from sagemaker_tfs.budget import UNMETERED, Meter, Scratch
 from sagemaker_tfs.errors import InvalidInput, TooLarge, quoted
-from sagemaker_tfs.formats import blobs
+from sagemaker_tfs.formats import blobs, deep_png
 from sagemaker_tfs.formats.interface import Body, Inputs
 from sagemaker_tfs.formats.options import Geometry, ImageOptions
 from sagemaker_tfs.settings import Limits
@@ -17,14 +19,16 @@ from sagemaker_tfs.tensors.casting import cast
 from sagemaker_tfs.tensors.dtypes import Array
 from sagemaker_tfs.tensors.signatures import Signature, TensorSpec
 
-Image.MAX_IMAGE_PIXELS = None  # our own limit applies instead
+Image.MAX_IMAGE_PIXELS = None  # SAGEMAKER_TFS_MAX_IMAGE_PIXELS applies instead.
 IMAGE_SCALES = ("none", "unit", "symmetric")
 MODES = {1: "L", 3: "RGB", 4: "RGBA"}  # by the number of channels
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP")
 _UNREADABLE = (OSError, ValueError, SyntaxError, EOFError, TypeError, struct.error)
-# For each pixel. Pillow holds one in four bytes, and converts by copying.
+# Decoding takes this many bytes for each pixel: Pillow holds a pixel in four, and makes copies.
 _USUAL_DECODING_BYTES, _DECODING_BYTES = 10, {"WEBP": 20}
-_LINE_BYTES = 64  # for each row or column: pointers to it, and the weights that resize it
+# Each row or column also takes pointers, and the weights that resize it.
+_LINE_BYTES = 64
+_LARGEST_12_BIT = 4095
 
 
 def decode(body: Body, signature: Signature) -> Inputs:
@@ -63,12 +67,13 @@ def to_pixels(
         )
     if not files or (len(files) > 1 and "N" not in geometry.axes):
         raise InvalidInput(f"input {spec} expects one image, got {len(files)}")
-    is_scaled = (scale or options.scale) != "none" or options.mean or options.std
-    copies = 2 + 3 * 4 * bool(is_scaled)  # in bytes: each image, their stack, and floats
+    scale = _checked_scale(scale, spec, options)
+    is_scaled = scale != "none" or options.mean or options.std
     pixels: list[Array] = []
     for data in files:
         meter.check()
-        pixels.append(_pixels(data, geometry, options, limits, meter))
+        with Scratch(meter) as scratch:
+            pixels.append(_pixels(data, spec, geometry, scale, options, limits, scratch))
         if pixels[-1].shape != pixels[0].shape:
             raise InvalidInput(
                 f"expected every image to have the first one's shape {list(pixels[0].shape)}, "
@@ -76,11 +81,13 @@ def to_pixels(
             )
         shape = (len(files), *pixels[0].shape)
         dtypes.element_count(f"input {spec.name!r}", shape, limits.tensor_elements)
-        meter.charge(pixels[-1].size * copies, f"input {spec.name!r}")
+        # The pixels are held alone and in their stack, and scaling makes three float32 copies.
+        each = 2 * pixels[-1].itemsize + (12 if is_scaled else 0)
+        meter.charge(pixels[-1].size * each, f"input {spec.name!r}")
     batch = np.stack(pixels)
     if options.is_bgr:
         batch = batch[..., ::-1]
-    batch = _scaled(batch, spec, scale or options.scale, options)
+    batch = _scaled(batch, [np.iinfo(image.dtype).max for image in pixels], scale, options)
     if geometry.axes == "NCHW":
         batch = batch.transpose(0, 3, 1, 2)
     elif geometry.axes != "NHWC":
@@ -106,37 +113,99 @@ def usual_geometry(spec: TensorSpec) -> Geometry | None:
     return None
 
 
+def _checked_scale(requested: str | None, spec: TensorSpec, options: ImageOptions) -> str:
+    scale = requested or options.scale
+    if scale != options.scale and (options.mean or options.std):
+        raise InvalidInput(
+            f"the model's mean and std are for the image scale {options.scale}, so "
+            f"expected that scale or no choice of one, got {scale}"
+        )
+    if scale != "none" and spec.dtype.kind != "float":
+        raise InvalidInput(f"image scale {scale} needs a float input; the model takes {spec}")
+    return scale
+
+
 def _pixels(
-    data: bytes, geometry: Geometry, options: ImageOptions, limits: Limits, meter: Meter
+    data: bytes,
+    spec: TensorSpec,
+    geometry: Geometry,
+    scale: str,
+    options: ImageOptions,
+    limits: Limits,
+    meter: Meter,
 ) -> Array:
-    with Scratch(meter) as scratch:
-        image = _open(data, MODES[geometry.channels], limits, scratch)
-        return np.atleast_3d(np.asarray(_fitted(image, geometry, options, limits, scratch)))
+    """Return one image as [height, width, channels] of uint8, or of uint16 if it keeps 16 bits."""
+    image = _open(data, limits, meter)
+    if not deep_png.is_deep(image):
+        converted = _converted(image, data, MODES[geometry.channels])
+        image.close()
+        return np.atleast_3d(np.asarray(_fitted(converted, geometry, options, limits, meter)))
+    with _reading(data):
+        planes = deep_png.planes(data, image, geometry.channels)
+    fitted = []
+    for plane in planes:  # Pillow resizes more than 8 bits only as one channel of floats.
+        floats = Image.fromarray(plane.astype(np.float32))
+        floats = _fitted(floats, geometry, options, limits, meter)
+        meter.charge(8 * floats.width * floats.height, "rounding a 16-bit image")
+        fitted.append(deep_png.rounded(np.asarray(floats)))
+    pixels: Array = np.stack(fitted, axis=2)
+    if not _takes_8_bits(spec, scale, options):
+        return pixels
+    # Scanners and depth cameras store 12 bits or fewer in such a file, which would turn black.
+    if 0 < (brightest := max(int(plane.max()) for plane in planes[:3])) <= _LARGEST_12_BIT:
+        raise InvalidInput(
+            f"input {spec} takes pixels from 0 to 255, so expected an 8-bit image or one that "
+            f"uses all 16 bits, got a 16-bit PNG whose largest value is {brightest}; "
+            "convert it to 8 bits as the model's training images were"
+        )
+    return (pixels >> 8).astype(np.uint8)
 
 
-def _open(data: bytes, mode: str, limits: Limits, meter: Meter) -> Image.Image:
+def _takes_8_bits(spec: TensorSpec, scale: str, options: ImageOptions) -> bool:
+    """Say whether the input's type, or the statistics of unscaled pixels, show a range of 255."""
+    statistics = (*options.mean, *options.std)
+    if scale == "none" and statistics:
+        return max(statistics) <= 255
+    return spec.dtype.name == "uint8"
+
+
+def _open(data: bytes, limits: Limits, meter: Meter) -> ImageFile.ImageFile:
+    """Read only the header, and charge for decoding the rest."""
     if data.startswith(b"\x89PNG"):
         notes = data.count(b"zTXt") + data.count(b"iTXt")
         size = min(notes * PngImagePlugin.MAX_TEXT_CHUNK, PngImagePlugin.MAX_TEXT_MEMORY)
         meter.charge(size, "the image's compressed text")
-    try:
-        image: Image.Image = Image.open(io.BytesIO(data), formats=_FORMATS)
-        if image.width * image.height > limits.image_pixels:
-            raise TooLarge(
-                f"the image is {image.width} x {image.height}, over the limit of "
-                f"{limits.image_pixels} pixels (SAGEMAKER_TFS_MAX_IMAGE_PIXELS)"
-            )
-        each = _DECODING_BYTES.get(image.format or "", _USUAL_DECODING_BYTES)
-        size = image.width * image.height * each + max(image.size) * _LINE_BYTES
-        meter.charge(size, f"an image of {image.width} x {image.height}")
+    with _reading(data):
+        image = Image.open(io.BytesIO(data), formats=_FORMATS)
+    if image.width * image.height > limits.image_pixels:
+        raise TooLarge(
+            f"the image is {image.width} x {image.height}, over the limit of "
+            f"{limits.image_pixels} pixels (SAGEMAKER_TFS_MAX_IMAGE_PIXELS)"
+        )
+    each = _DECODING_BYTES.get(image.format or "", _USUAL_DECODING_BYTES)
+    if deep_png.is_deep(image):
+        each = deep_png.DECODING_BYTES
+    size = image.width * image.height * each + max(image.size) * _LINE_BYTES
+    meter.charge(size, f"an image of {image.width} x {image.height}")
+    return image
+
+
+def _converted(image: Image.Image, data: bytes, mode: str) -> Image.Image:
+    with _reading(data):
         ImageOps.exif_transpose(image, in_place=True)
-        if image.mode.startswith("I"):  # Pillow's conversion clips 16-bit grey instead of scaling
-            image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-        elif image.mode == "P":
+        if image.mode == "P":  # Pillow warns if a palette's transparency is dropped in one step.
             image = image.convert("RGBA")
         return image.convert(mode)
+
+
+@contextmanager
+def _reading(data: bytes) -> Iterator[None]:
+    try:
+        yield
     except UnidentifiedImageError:
-        raise InvalidInput(f"expected a JPEG or PNG image, got {quoted(data)}") from None
+        raise InvalidInput(
+            f"expected a PNG, or an 8-bit JPEG, BMP, GIF or WebP image, got {quoted(data)}"
+        ) from None
     except _UNREADABLE as error:
         raise InvalidInput(f"expected a whole image, got a damaged one: {error}") from None
 
@@ -150,12 +219,12 @@ def _fitted(
     if options.resize is None:
         return _resized(image, width, height, resample, meter)
     high, wide = options.resize
-    if options.keeps_proportions:  # rounded down, as Hugging Face and torchvision do
+    if options.keeps_proportions:  # Hugging Face and torchvision round down too.
         high, wide = (
             max(high, wide * image.height // image.width),
             max(wide, high * image.width // image.height),
         )
-    if wide * high > limits.image_pixels:  # a thin image grows a great deal
+    if wide * high > limits.image_pixels:  # A thin image grows a great deal.
         raise TooLarge(
             f"the image is {image.width} x {image.height}, and would be {wide} x {high} before its "
             f"crop, over the limit of {limits.image_pixels} pixels (SAGEMAKER_TFS_MAX_IMAGE_PIXELS)"
@@ -175,16 +244,10 @@ def _resized(
     return image.resize((width, height), resample)
 
 
-def _scaled(batch: Array, spec: TensorSpec, scale: str, options: ImageOptions) -> Array:
-    if scale != options.scale and (options.mean or options.std):
-        raise InvalidInput(
-            f"the mean and std of serving.toml are for the image scale {options.scale}, so "
-            f"expected that scale or no choice of one, got {scale}"
-        )
+def _scaled(batch: Array, whites: list[int], scale: str, options: ImageOptions) -> Array:
+    """`whites` holds the largest value that each image's depth allows."""
     if scale != "none":
-        if spec.dtype.kind != "float":
-            raise InvalidInput(f"image scale {scale} needs a float input; the model takes {spec}")
-        batch = batch / np.float32(255)
+        batch = batch / np.array(whites, np.float32).reshape(-1, 1, 1, 1)
     if scale == "symmetric":
         batch = batch * 2 - 1
     if options.mean:

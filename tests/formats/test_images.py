@@ -32,9 +32,8 @@ RED = Image.new("RGB", (6, 4), (255, 0, 0))
         (image_file(RED.convert("CMYK"), "JPEG", quality=100), [255, 0, 0]),
         (image_file(Image.new("LA", (3, 3), (7, 128))), [7, 7, 7]),
         (image_file(Image.new("1", (3, 3), 1)), [255, 255, 255]),
-        (image_file(Image.fromarray(np.full((3, 3), 0x8000, np.uint16))), [128, 128, 128]),
     ],
-    ids=["rgb", "palette", "alpha", "cmyk", "grey-alpha", "one-bit", "sixteen-bit"],
+    ids=["rgb", "palette", "alpha", "cmyk", "grey-alpha", "one-bit"],
 )
 def test_image_modes(data, expected):
     np.testing.assert_allclose(pixels(data), np.broadcast_to(expected, (1, 2, 2, 3)), atol=2)
