@@ -58,7 +58,7 @@ def to_pixels(
     options: ImageOptions,
     meter: Meter = UNMETERED,
 ) -> Array:
-    """`scale` is the request's choice, if it made one."""
+    """Decode image files as one batch. `scale` is the request's choice, if it made one."""
     geometry = options.geometry or usual_geometry(spec)
     if geometry is None:
         raise InvalidInput(

@@ -1,4 +1,4 @@
-"""The config messages that engines read. Protobuf writes the text, so names stay names."""
+"""The config messages that engines read. Protobuf writes the text, and so escapes every name."""
 
 from collections.abc import Collection, Mapping
 from pathlib import Path

@@ -9,7 +9,7 @@ from sagemaker_tfs.protos import tensorflow as tf
 from sagemaker_tfs.tensors import dtypes, tensor_proto
 from sagemaker_tfs.tensors.traits import Feature
 
-_MOST_DEFAULT_VALUES = 64  # a default is only shown, so a long one is not worth reading
+_MOST_DEFAULT_VALUES = 64  # A default is only shown, so a long one is not worth reading.
 _UNWRAPS = ("DecodeBase64", "DecodeCompressed", "DecodeJSONExample")
 
 
@@ -23,18 +23,19 @@ class _Parser(NamedTuple):
 def read(reached: Reached) -> dict[str, Feature]:
     features: dict[str, Feature] = {}
     if any(node.op in _UNWRAPS and not _follows_parser(node, scope) for node, scope in reached):
-        return features  # its input is encoded, and so is not a plain tf.Example
+        return features  # The graph decodes its input first, so that is no plain tf.Example.
     for node, scope in reached:
         if parser := _parser(node, scope):
             for key, feature in _features(node, parser, scope):
                 name = key.decode(errors="replace")
-                if name not in features or features[name].is_optional:  # the stricter one decides
+                # A feature that is parsed twice is required if either parser requires it.
+                if name not in features or features[name].is_optional:
                     features[name] = feature
     return dict(sorted(features.items()))
 
 
 def _follows_parser(node: tf.NodeDef, scope: Scope) -> bool:
-    for _ in scope:  # bounded, since a graph may have loops
+    for _ in scope:  # The walk is bounded, because a graph may have loops.
         if not node.input or not (source := scope.get(node_name(node.input[0]))):
             break
         if _parser(node := source, scope):
@@ -50,7 +51,7 @@ def _parser(node: tf.NodeDef, scope: Scope) -> _Parser | None:
     inputs = node.input
     if node.op == "ParseExampleV2":
         return _Parser(keys(inputs[3:4]), inputs[5:], keys(inputs[2:3]), keys(inputs[4:5]))
-    if node.op == "ParseExample":  # one input for each key, the sparse ones first
+    if node.op == "ParseExample":  # It has one input for each key, the sparse ones first.
         dense = 2 + attribute(node, "Nsparse").i
         defaults = dense + attribute(node, "Ndense").i
         return _Parser(keys(inputs[dense:defaults]), inputs[defaults:], keys(inputs[2:dense]))
@@ -69,7 +70,7 @@ def _features(node: tf.NodeDef, parser: _Parser, scope: Scope) -> Iterator[tuple
     for key, dtype, declared, source in dense:
         shape = tuple(dim.size for dim in declared.dim)
         default = _constant(source, scope)
-        if -1 in shape:  # its default only pads
+        if -1 in shape:  # The default of a variable-length feature is only its padding.
             yield key, Feature(dtype, None, is_optional=True)
         elif default and any(dim.size == 0 for dim in default.tensor_shape.dim):
             yield key, Feature(dtype, shape)

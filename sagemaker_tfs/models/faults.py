@@ -5,7 +5,8 @@ import re
 from sagemaker_tfs.errors import FailedPrecondition, ModelFault, ServingError
 from sagemaker_tfs.models import op_packages
 
-# What TensorFlow puts before a cause. Further on, a message may be quoting the request.
+# TensorFlow puts these words before a cause. A cause is matched only right after them, because
+# the rest of a message may quote the request.
 _PREAMBLE = re.compile(
     r"(\s|\d+ root error\(s\) found\.|\(0\) [\w ]+:|\{\{function_node [^}]*\}\}|\[_Derived_\]"
     r"|Graph execution error:|Converting GraphDef to Graph has failed[^']*')*"
@@ -25,7 +26,7 @@ _MISSING_TABLE = re.compile(r"Table not initialized")
 _FAILED_ALLOCATION = re.compile(r"OOM when allocating|Out of memory|[Ff]ailed to allocate")
 # A script may pass the engine's reply on as its error.
 _ENGINE_REPLY = re.compile(r'\s*\{\s*"error":\s*"')
-# TF Serving goes on to advise its padding, which repeats a tensor's first element.
+# TF Serving's message advises turning padding on, which would repeat a tensor's first element.
 _MIXED_BATCH = "different shapes and padding is turned off"
 
 
@@ -35,7 +36,8 @@ def recognise(error: ServingError) -> ServingError:
     The one exception is an error whose advice would give wrong answers, which is reworded.
     """
     message = str(error)
-    if "; No such file or directory" in message:  # it starts with a path, perhaps the client's
+    # Such a message starts with a path, which the client may have chosen.
+    if "; No such file or directory" in message:
         return error
     if error.status == 400 and _MIXED_BATCH in message:
         return FailedPrecondition(
@@ -45,7 +47,7 @@ def recognise(error: ServingError) -> ServingError:
         )
     preamble = _PREAMBLE.match(message)
     remedy = _remedy(message[preamble.end() if preamble else 0 :])
-    # Any other 404 does not quote a request's values, so any preamble will do.
+    # No other 404 quotes a request's values, so the cause may be anywhere in the message.
     if not remedy and error.status == 404 and (found := _MISSING_OP.search(message)):
         remedy = op_packages.remedy(found[1])
     if not remedy:
@@ -56,7 +58,7 @@ def recognise(error: ServingError) -> ServingError:
 
 
 def is_out_of_memory(error: Exception) -> bool:
-    """An engine also gives a full queue the status 429, as we do a spent budget."""
+    """Read the message too, because a full queue and a spent memory budget also give a 429."""
     if not isinstance(error, ServingError) or error.status not in (429, 500):
         return isinstance(error, MemoryError)
     message = str(error).replace("\\n", " ")

@@ -1,4 +1,4 @@
-"""Edits to saved_model.pb that let an engine run what Python can. None needs TensorFlow."""
+"""Edit saved_model.pb, without TensorFlow, so that an engine can run what Python can."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -15,8 +15,9 @@ _INIT_SIGNATURE = "__saved_model_init_op"
 def join_twin_variables(graph: Graph, meta_graph: tf.MetaGraphDef) -> int:
     """Mend Keras 3 under tf.saved_model.save, and return how many variables that took.
 
-    It writes each weight as two variables. The checkpoint fills one, and the signatures read the
-    other, which nothing fills. The first one's initializer copies the second, which pairs them.
+    Such an export has two variables for each weight. The checkpoint fills one, and the signatures
+    read the other, which nothing fills. The first one's initializer reads the second, which shows
+    the pair. Giving both the same shared_name makes them one variable.
     """
     copies: dict[str, list[tf.NodeDef]] = defaultdict(list)
     assigned = set()

@@ -17,7 +17,7 @@ class Package(NamedTuple):
     library: str
     distribution: str
     extra: str
-    modules: tuple[str, ...]  # importing any one of them registers the ops
+    modules: tuple[str, ...]  # Importing any one of them registers the ops.
     ops: re.Pattern[str]
 
 
@@ -77,6 +77,6 @@ def load(ops: Iterable[str]) -> None:
         for module in filter(importlib.util.find_spec, package.modules):
             try:
                 importlib.import_module(module)
-                break  # a second copy would clash with the first
+                break  # A second module would register the same ops again, and fail.
             except Exception as error:
                 log.error("%s does not load on this TensorFlow: %s", module, one_line(error))

@@ -9,8 +9,9 @@ from collections.abc import Iterator, Sequence
 from sagemaker_tfs.models.graphs import Graph, attribute, node_name
 from sagemaker_tfs.protos import tensorflow as tf
 
-_Argument = tuple[str, int, bool]  # its key in a dict or "", its tensors, and whether it is ragged
-_MADE_UP_NAME = re.compile(r"args_\d+(_\d+)?")
+# An argument is its key in a dict (or ""), its number of tensors, and whether it is ragged.
+_Argument = tuple[str, int, bool]
+_GENERATED_NAME = re.compile(r"args_\d+(_\d+)?")
 _READS_ROW_SPLITS = re.compile(
     r"(^|/)Ragged(SplitsToSegmentIds|RowLengths|ToTensor|ToSparse|BoundingBox|NRows)(_\d+)?/"
 )
@@ -42,7 +43,7 @@ def find(
         is_free = key and key not in signature.inputs and key not in found
         if is_ragged and count > 1 and all(_may_be_splits(signature.inputs[p]) for p in parts[1:]):
             found[key if is_free else parts[0]] = parts
-        elif is_free and count == 1 and _MADE_UP_NAME.fullmatch(parts[0]):
+        elif is_free and count == 1 and _GENERATED_NAME.fullmatch(parts[0]):
             found[key] = parts
     return found if any(len(parts) > 1 for parts in found.values()) else {}
 
@@ -91,7 +92,7 @@ def _by_use(function: tf.FunctionDef, names: list[str]) -> list[_Argument]:
             if is_conversion or node.op in ("StridedSlice", "Shape"):
                 splits.update(node.input[first:last])
         elif "RowPartitionFrom" in node.name or "RaggedFrom" in node.name:
-            refused.update(node.input)  # the function builds a ragged tensor from plain inputs
+            refused.update(node.input)  # The function builds a ragged tensor from plain inputs.
     arguments: list[_Argument] = []
     for name in names:
         if name in splits - refused and arguments and re.search(r"_\d+$", name):

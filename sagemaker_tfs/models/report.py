@@ -95,7 +95,9 @@ def as_text(report: Report) -> str:
             lines += map(printable, text.rstrip("\n").split("\n"))
     problems = [f"warning: {text}" for text in report["warnings"]]
     problems += [f"problem: {text}" for text in report["errors"]]
-    return "\n".join([*lines, *[""] * bool(problems), *map(printable, problems)])
+    if problems:
+        lines += ["", *map(printable, problems)]
+    return "\n".join(lines)
 
 
 def _contents(model: Model, errors: list[str]) -> Iterator[tuple[int, saved_model.Contents]]:
@@ -109,7 +111,7 @@ def _contents(model: Model, errors: list[str]) -> Iterator[tuple[int, saved_mode
 def _weights(model: Model, settings: Settings, errors: list[str]) -> traffic.Weights:
     try:
         options_file.parse(model.path, settings.model_options)
-    except SetupError:  # which each version reports
+    except SetupError:  # `_versions` reports this error.
         return {}
     try:
         return options_file.read_traffic(
@@ -134,7 +136,7 @@ def _implied_options(
     warnings += [f"model {model.name!r}: {problem}" for problem in problems]
     try:
         options = options_file.read(model.path, settings.model_options, signatures)
-    except SetupError:  # it is among the errors already
+    except SetupError:  # `_versions` reports this error.
         return text
     if text and text.startswith("[image]") and not (options and options.image.geometry):
         warnings.append(
@@ -199,7 +201,7 @@ def _feature(name: str, feature: Feature) -> Report:
 
 
 def _signature_lines(signature: Report) -> Iterator[str]:
-    state = ", changes the model's state" * signature["stateful"]
+    state = ", changes the model's state" if signature["stateful"] else ""
     yield f"  signature {signature['name']} ({signature['method']}{state})"
     for side in ("input", "output"):
         for tensor in signature[f"{side}s"]:

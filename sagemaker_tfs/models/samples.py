@@ -14,8 +14,8 @@ from sagemaker_tfs.tensors import dtypes
 from sagemaker_tfs.tensors.dtypes import Arrays
 from sagemaker_tfs.tensors.signatures import DEFAULT_SIGNATURE, Signature, TensorSpec
 
-_IMAGE_SIDE = 64  # a free height or width must survive a few strides
-_SPELLED_OUT = 64
+_IMAGE_SIDE = 64  # A free height or width must be large enough for a few strided layers.
+_MOST_LITERAL_VALUES = 64  # A curl line with more values has Python generate them.
 _ZEROS = {"float": 0.0, "int": 0, "bool": False, "string": ""}
 
 
@@ -23,7 +23,7 @@ class CurlDestination(NamedTuple):
     origin: str
     model: str
     is_default: bool
-    has_script: bool  # only the script knows what /invocations then takes
+    has_script: bool  # With a script, only it knows what /invocations takes.
     version: int | None = None
 
 
@@ -51,7 +51,7 @@ def curl_line(destination: CurlDestination, signature: Signature) -> str | None:
     fields = {} if signature.name == DEFAULT_SIGNATURE else {"signature_name": signature.name}
     producer = ""
     is_string = [spec.dtype.kind for spec in specs.values()] == ["string"]
-    if not specs:  # TF Serving's JSON cannot say "no inputs", but KServe's can
+    if not specs:  # TF Serving's JSON cannot say "no inputs", but KServe's can.
         body = json.dumps({"inputs": [], "parameters": fields})
     elif is_string and "inputs" in specs and signature.method in ("classify", "regress"):
         method = signature.method
@@ -64,7 +64,7 @@ def curl_line(destination: CurlDestination, signature: Signature) -> str | None:
     elif signature.traits.ragged_inputs and not is_invocation:
         values = {name: array.tolist() for name, array in arrays(signature).items()}
         body = json.dumps({**fields, "inputs": values}, default=bytes.decode)
-    elif sum(math.prod(_shape(spec)) for spec in specs.values()) <= _SPELLED_OUT:
+    elif sum(math.prod(_shape(spec)) for spec in specs.values()) <= _MOST_LITERAL_VALUES:
         body = json.dumps({**fields, "inputs": {n: _zeros(spec) for n, spec in specs.items()}})
     else:
         inputs = ", ".join(f"{json.dumps(n)}: {_expression(spec)}" for n, spec in specs.items())
@@ -79,9 +79,12 @@ def curl_line(destination: CurlDestination, signature: Signature) -> str | None:
         path = f"/v1/models/{model}{version}:{method}"
     else:
         path = "/invocations"
-        attributes += [f"tfs-model-name={model}"] * (not destination.is_default)
-        attributes += [f"tfs-model-version={destination.version}"] * bool(version)
-        attributes += [f"tfs-method={method}"] * (method != "predict")
+        if not destination.is_default:
+            attributes.append(f"tfs-model-name={model}")
+        if version:
+            attributes.append(f"tfs-model-version={destination.version}")
+        if method != "predict":
+            attributes.append(f"tfs-method={method}")
     command = ["curl", destination.origin + path, "-H", "Content-Type: application/json"]
     if attributes:
         command += ["-H", f"X-Amzn-SageMaker-Custom-Attributes: {','.join(attributes)}"]

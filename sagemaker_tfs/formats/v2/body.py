@@ -48,7 +48,7 @@ def header_length(text: str | None, body: bytes) -> int:
 
 
 def media_type(json_bytes: int | None) -> str:
-    """SageMaker strips Triton's header, so on /invocations the length is a parameter."""
+    """Give the JSON's length in the media type, because SageMaker strips Triton's header."""
     if json_bytes is None:
         return "application/json"
     return f"{MEDIA_TYPE};{_LENGTH_PARAMETER}={json_bytes}"

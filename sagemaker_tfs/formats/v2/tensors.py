@@ -50,10 +50,11 @@ class InferRequest:
     bare_tensor: bytes | None = None  # instead of `inputs`, from a body with no JSON at all
 
     def cost(self, body_bytes: int) -> int:
-        if any(tensor.datatype == "BYTES" for tensor in self.inputs):  # perhaps images
+        if any(tensor.datatype == "BYTES" for tensor in self.inputs):  # They may be images.
             return UNBOUNDED_COST
-        # Raw numbers are only pointed at.
-        return body_bytes * any(not isinstance(t.data, memoryview) for t in self.inputs)
+        if all(isinstance(tensor.data, memoryview) for tensor in self.inputs):
+            return 0  # Raw numbers are used in place, without a copy.
+        return body_bytes
 
     def wants_only_binary(self) -> bool:
         usual = self.parameters.get("binary_data_output") is True
@@ -121,9 +122,10 @@ def _decode(
         raise InvalidInput(f"{name}: expected datatype {expected}, got {quoted(tensor.datatype)}")
     if not is_image and not spec.fits(shape):
         raise InvalidInput(f"{name}: expected shape {list(spec.shape or ())}, got {shape}")
-    sent = TensorSpec(spec.name, dtype, None) if is_image else spec  # only its type is read
+    sent = TensorSpec(spec.name, dtype, None) if is_image else spec
     if isinstance(tensor.data, memoryview):
-        if dtype.kind == "string":  # what the bytes can hold, since a wrong shape is a 400
+        if dtype.kind == "string":
+            # The charge is only for what the bytes can hold, so that a wrong shape gets its 400.
             most = min(count, len(tensor.data) // _LENGTH.size)
             meter.charge(len(tensor.data) + most * footprint.OBJECT, name)
         flat = _from_raw(tensor.data, dtype, count, name, shape)

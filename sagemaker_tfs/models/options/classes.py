@@ -36,7 +36,7 @@ def _output(section: Section, signature: Signature) -> TensorSpec:
             "output", f"expected the name of the output with the scores, among {listed(plain)}"
         )
     spec = signature.outputs[plain[0] if name is None else name]
-    # [-1] is one score for each row, and more dimensions are those of tokens or pixels.
+    # The shape [-1] holds one score for each row, and a middle dimension counts tokens or pixels.
     has_classes = spec.shape is None or (
         spec.shape not in ((), (-1,)) and set(spec.shape[1:-1]) <= {1}
     )
@@ -59,7 +59,7 @@ def _labels(section: Section) -> Labels | None:
 
 def _lines(section: Section, name: str) -> list[str]:
     path = section.folder / name
-    # A file elsewhere would not be packaged with the model, and need not be the model's to show.
+    # A file outside the folder would not be packaged, and replies must not reveal its lines.
     if PurePath(name).is_absolute() or ".." in PurePath(name).parts:
         raise section.refusal("names", f"expected a file in the model's folder, got {quoted(name)}")
     try:

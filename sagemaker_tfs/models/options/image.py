@@ -71,7 +71,7 @@ def _by_channel(section: Section, key: str) -> tuple[float, ...]:
 def _check_statistics(
     section: Section, scale: str, mean: tuple[float, ...], std: tuple[float, ...]
 ) -> None:
-    """Statistics that were taken on another scale would give nonsense, and no error."""
+    """Refuse statistics of another scale, with which the model would silently answer wrongly."""
     if any(value < float(_FLOAT32.tiny) for value in std):
         raise section.refusal("std", f"expected numbers above 0, got {list(std)}")
     low, high = _RANGES[scale]
