@@ -5,6 +5,7 @@ import json
 import shlex
 import shutil
 import subprocess
+import sys
 import threading
 import tomllib
 from contextlib import ExitStack
@@ -13,6 +14,7 @@ from itertools import zip_longest
 from operator import attrgetter
 from pathlib import Path
 from string import Template
+from typing import NamedTuple
 
 import grpc
 import pytest
@@ -25,6 +27,8 @@ from tests.support.servers import (
     ATTRIBUTES,
     BIN,
     Server,
+    environment,
+    eventually,
     free_port,
     in_parallel,
     last_line,
@@ -35,14 +39,52 @@ from tests.support.servers import (
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/interface.toml"))
 
 
+class Break(NamedTuple):
+    """A deliberate change to what a release promised. CHANGELOG.md explains each one."""
+
+    release: str
+    old: str  # text in its interface.toml
+    new: str  # the right answer now
+    upgrade: tuple[str, str] | None = None  # a file that keeps the old answers, and its text
+
+
+BREAKS = [
+    # The relay is gone, and its variable is ignored.
+    Break("1", '"SAGEMAKER_TFS_RELAY_MAX_BYTES",', ""),
+    # The embedded engine has no REST port.
+    Break("1", '"--rest_api_port=0",', ""),
+    Break("1", '"--rest_api_num_threads=1",', ""),
+    Break("1", '"--rest_api_timeout_in_ms=30000",', ""),
+    Break("1", '"--rest_api_enable_cors_support=false",', ""),
+]
+
+
 @pytest.fixture(scope="module", params=RELEASES, ids=attrgetter("name"))
-def release(request):
-    return request.param
+def release(request, tmp_path_factory):
+    """A copy of the release's folder, with the deliberate breaks applied."""
+    folder = tmp_path_factory.mktemp("release") / request.param.name
+    shutil.copytree(request.param, folder)
+    text = (folder / "interface.toml").read_text(encoding="utf-8")
+    for change in BREAKS:
+        if change.release == folder.name:
+            assert change.old in text, change
+            text = text.replace(change.old, change.new)
+            if change.upgrade:
+                write(folder / change.upgrade[0], change.upgrade[1])
+    (folder / "interface.toml").write_text(text, encoding="utf-8")
+    return folder
+
+
+class Interface(dict):
+    """A release lists only what it added, so a test of a group that it lacks is skipped."""
+
+    def __missing__(self, group):
+        pytest.skip(f"this release added no {group}")
 
 
 @pytest.fixture(scope="module")
 def interface(release):
-    return tomllib.loads((release / "interface.toml").read_text(encoding="utf-8"))
+    return Interface(tomllib.loads((release / "interface.toml").read_text(encoding="utf-8")))
 
 
 @pytest.fixture(scope="module")
@@ -71,7 +113,7 @@ class Echo(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(body.encode())
 
-    do_GET = do_POST
+    do_GET = do_PUT = do_POST
 
 
 @pytest.fixture(scope="module")
@@ -140,9 +182,26 @@ def test_scripts(launch, release, interface, tmp_path):
 
 
 def test_multi_model_routes(serve, release, interface):
+    cases = interface["multi_model_routes"]
     server = serve(release, SAGEMAKER_MULTI_MODEL="true")
-    for case in interface["multi_model_routes"]:
+    for case in cases:
         check_request(server, release, case)
+
+
+def test_on_demand(serve, release, interface):
+    group = interface["on_demand"]
+    server = serve(release, "--on-demand", **group["env"])
+    for case in group["routes"]:
+        check_request(server, release, case)
+    eventually(lambda: all(text in server.log for text in group["logged"]))
+
+
+def test_programs(release):
+    if not (programs := sorted(release.glob("programs/*.py"))):
+        pytest.skip("this release added no programs")
+    for program in programs:
+        command = [sys.executable, program, release]
+        subprocess.run(command, env=environment(), check=True, timeout=180)
 
 
 def test_grpc(servers, release, interface):
@@ -179,7 +238,8 @@ def test_metrics(servers, release, interface):
 @pytest.mark.parametrize("group", ["commands", "other_variables"])
 def test_commands(servers, echo, release, interface, tmp_path, group):
     write(tmp_path / "code/inference.py", "raise RuntimeError('this script was run')")
-    places = {"release": release, "tmp": tmp_path, "url": servers["imported"].url, "echo": echo}
+    places = {"release": release, "tmp": tmp_path, "echo": echo}
+    places |= {"url": servers["imported"].url, "archive": servers["archive"].url}
 
     def check(case):
         def fill(text):
@@ -187,14 +247,17 @@ def test_commands(servers, echo, release, interface, tmp_path, group):
 
         variables = {name: fill(value) for name, value in case.get("env", {}).items()}
         arguments = map(fill, shlex.split(case["run"]))
-        result = run_command(*arguments, cwd=tmp_path, AWS_ENDPOINT_URL=echo, **variables)
+        result = run_command(*arguments, cwd=tmp_path, **{"AWS_ENDPOINT_URL": echo} | variables)
         seen = f"{case} got {result}"
         # An unknown command or flag exits with 2.
-        assert result.returncode == (1 if case.get("fails") else 0), seen
+        assert result.returncode == int(case.get("fails", 0)), seen
         output = last_line(result.stderr) if result.returncode else result.stdout
         assert fill(case.get("text", "")) in output, seen
         assert "reply" not in case or holds(json.loads(output), case["reply"]), seen
-        assert "writes" not in case or (tmp_path / case["writes"]).is_file(), seen
+        if "writes" in case:
+            assert case.get("written", "").encode() in (tmp_path / case["writes"]).read_bytes(), (
+                seen
+            )
 
     in_parallel(check, interface[group], threads=2)
 
@@ -208,8 +271,9 @@ def test_invoke_knows_file_suffixes(echo, interface, tmp_path):
 
 
 def test_inspect_reads_the_archive(release, interface):
+    expected = interface["inspected"]
     report = json.loads(run_command("inspect", release / "model.tar.gz", "--json").stdout)
-    assert holds(report, interface["inspected"]), report
+    assert holds(report, expected), report
     model = report["models"][0]
     version = model["versions"][0]
     signature = version["signatures"][0]
