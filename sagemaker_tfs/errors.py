@@ -1,7 +1,7 @@
 """One family of errors. Each carries its HTTP status and its gRPC code."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 
 def install_hint(extra: str) -> str:
@@ -23,6 +23,7 @@ class ServingError(Exception):
 
     status = 500
     code = "INTERNAL"
+    fields: Mapping[str, object] = {}  # facts for programs, which a JSON reply has beside "error"
 
     def __copy__(self) -> "ServingError":
         """The same error with no traceback, for another request to raise."""
@@ -34,6 +35,33 @@ class ServingError(Exception):
 class InvalidInput(ServingError):
     status = 400
     code = "INVALID_ARGUMENT"
+
+
+class BadRecord(InvalidInput):
+    """A fault in one record. Lines and numbered columns count from 1, and instances from 0."""
+
+    def __init__(
+        self,
+        reason: str,
+        *,
+        line: int | None = None,
+        instance: int | None = None,
+        column: int | str | None = None,
+        subject: str | None = None,  # what the value was for, such as "input 'age'"
+        noun: str = "line",
+    ) -> None:
+        self.reason, self.line, self.instance = reason, line, instance
+        self.column, self.subject = column, subject
+        self.fields = {name: value for name, value in vars(self).items() if value is not None}
+        super().__init__(self.at(f"instance {instance}" if line is None else f"{noun} {line}"))
+
+    def at(self, place: str) -> str:
+        """Word the fault under another name for its record, such as its line in a whole file."""
+        if self.column is not None:
+            place += f", column {self.column!r}"
+        if self.subject:
+            place += f" ({self.subject})"
+        return f"{place}: {self.reason}"
 
 
 class FailedPrecondition(InvalidInput):
@@ -170,9 +198,11 @@ def from_status(status: int, message: str) -> ServingError:
 def quoted(value: object) -> str:
     """Show a client's value in a message: escaped, and cut short."""
     if isinstance(value, str | bytes):
-        return repr(value[:_QUOTED_CHARACTERS]) + "..." * (len(value) > _QUOTED_CHARACTERS)
-    text = repr(value)
-    return text[:_QUOTED_CHARACTERS] + "..." * (len(text) > _QUOTED_CHARACTERS)
+        shown = repr(value[:_QUOTED_CHARACTERS])
+    else:
+        value = repr(value)
+        shown = value[:_QUOTED_CHARACTERS]
+    return f"{shown}..." if len(value) > _QUOTED_CHARACTERS else shown
 
 
 def printable(line: str) -> str:

@@ -12,6 +12,7 @@ from sagemaker_tfs import settings
 from sagemaker_tfs.cli import deploy, invoke, signals
 from sagemaker_tfs.errors import SetupError
 
+_IN_FLIGHT = 2
 _FOR_AWS = ("image", "role", "instances", "instance_type", "bucket", "name", "region", "dry_run")
 _FOR_HERE = ("url", "attributes", "target_model", "include", "as_job", "verbose")
 
@@ -24,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--accept", help="default: by the output's suffix, or else by the input's format")
     add("--piece-mb", type=_megabytes, default=6.0, metavar="MB", help="per request; default 6")
     add("--single-record", action="store_true", help="send one record in each request")
-    add("--in-flight", type=deploy.count, default=2, metavar="N", help="requests; default 2")
+    add("--in-flight", type=deploy.count, metavar="N", help="requests; default 2, or 1 with state")
     add(
         "--env", type=deploy.variable, action="append", default=[], metavar="K=V", help="repeatable"
     )
@@ -69,6 +70,7 @@ def _variables(arguments: argparse.Namespace) -> dict[str, str]:
 
 
 def _run_here(arguments: argparse.Namespace) -> None:
+    from sagemaker_tfs.models import saved_model
     from sagemaker_tfs.tools.harness import server
     from sagemaker_tfs.tools.harness.client import Client
     from sagemaker_tfs.tools.transform import files, scoring
@@ -84,7 +86,7 @@ def _run_here(arguments: argparse.Namespace) -> None:
     )
     fields = {"CustomAttributes": arguments.attributes, "TargetModel": arguments.target_model}
     headers = invoke.as_headers(fields)
-    as_job = opaque = arguments.as_job
+    opaque, in_flight = arguments.as_job, arguments.in_flight or _IN_FLIGHT
     with files.draft(task.output, task.is_folder) as draft, ExitStack() as stack:
         if arguments.url:
             url = invoke.invocations_url(arguments.url)
@@ -93,7 +95,7 @@ def _run_here(arguments: argparse.Namespace) -> None:
             variables = {
                 "SAGEMAKER_BATCH_STRATEGY": strategy,
                 "SAGEMAKER_MAX_PAYLOAD_IN_MB": str(math.ceil(arguments.piece_mb)),
-                "SAGEMAKER_MAX_CONCURRENT_TRANSFORMS": str(arguments.in_flight),
+                "SAGEMAKER_MAX_CONCURRENT_TRANSFORMS": str(in_flight),
                 **_variables(arguments),
                 "SAGEMAKER_BATCH": "true",
                 "SAGEMAKER_MULTI_MODEL": "",
@@ -101,15 +103,20 @@ def _run_here(arguments: argparse.Namespace) -> None:
             }
             started = stack.enter_context(server.running(Path(model), variables, arguments.verbose))
             url = invoke.invocations_url(started.url)
-            as_job |= started.script_reads_requests
+            folders = (path for found in started.layout.models for path in found.versions.values())
+            if not arguments.in_flight and any(saved_model.read(f).stateful for f in folders):
+                in_flight = 1  # each answer depends on those before it, so pieces must not overtake
             opaque |= started.has_script
-        client = Client(url, headers, arguments.in_flight, is_ours=not arguments.url)
-        splitting = Splitting(_piece_bytes(arguments), arguments.single_record, as_job, opaque)
+        client = Client(url, headers, in_flight, is_ours=not arguments.url)
+        splitting = Splitting(
+            _piece_bytes(arguments), arguments.single_record, arguments.as_job, opaque
+        )
         start = time.monotonic()
-        records = scoring.Scorer(task, client, splitting, arguments.in_flight).run(draft)
+        records = scoring.Scorer(task, client, splitting, in_flight).run(draft)
         seconds = time.monotonic() - start
-    count = len(task.sources)
-    sent = f"{records:,} record{'s' * (records != 1)}" + f" of {count:,} files" * (count > 1)
+    sent = "1 record" if records == 1 else f"{records:,} records"
+    if len(task.sources) > 1:
+        sent += f" of {len(task.sources):,} files"
     print(f"wrote {arguments.output}: {sent} in {seconds:.1f} s")
 
 
@@ -146,7 +153,7 @@ def _run_on_aws(arguments: argparse.Namespace) -> None:
             (given, arguments.output),
             (arguments.content_type, arguments.accept),
             Splitting(_piece_bytes(arguments), arguments.single_record),
-            arguments.in_flight,
+            arguments.in_flight or _IN_FLIGHT,
         )
         if arguments.dry_run:
             print(json.dumps(plan.steps(), indent=2))

@@ -11,7 +11,7 @@ from sagemaker_tfs.budget import Meter
 from sagemaker_tfs.errors import InvalidInput, UnsupportedMedia, quoted
 
 _PIECE_BYTES = 1 << 20
-# Python's other codecs. No file is saved in these, and some take quadratic time.
+# Python has these codecs too, but no file is saved in them, and some take quadratic time.
 _NOT_CHARSETS = {
     *("aliases", "charmap", "idna", "mbcs", "oem", "punycode", "undefined"),
     *("raw_unicode_escape", "rot_13", "unicode_escape"),
@@ -35,7 +35,7 @@ def as_utf8(data: bytes, charset: str, what: str, meter: Meter) -> bytes:
         try:
             piece = decoder.decode(data[start:end], end >= len(data)).encode()
         except ValueError as error:
-            place = f" after byte {start}" * bool(start)
+            place = f" after byte {start}" if start else ""
             raise InvalidInput(f"expected {what} in {quoted(charset)}{place}: {error}") from None
         meter.charge(len(piece), "the body as UTF-8")
         recoded.write(piece)

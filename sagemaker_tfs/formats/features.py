@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from sagemaker_tfs.budget import UNMETERED, Meter
-from sagemaker_tfs.errors import InvalidInput, listed, quoted
+from sagemaker_tfs.errors import BadRecord, InvalidInput, listed, quoted
 from sagemaker_tfs.formats.json.document import kind_of
 from sagemaker_tfs.formats.json.tensors import is_b64, to_bytes
 from sagemaker_tfs.formats.options import TableOptions
@@ -22,10 +22,13 @@ def as_examples(
     columns: Mapping[str, Sequence[Any]],
     signature: Signature,
     options: TableOptions,
-    place: Callable[[int], str],
+    fault: Callable[[int, str, str], BadRecord],
     meter: Meter = UNMETERED,
 ) -> Arrays:
-    """Take a list for each feature, with None where a row lacks it. `place` names a row."""
+    """Take a list for each feature, with None where a row lacks it.
+
+    `fault` makes an error from a row's index, a reason and a subject.
+    """
     counts = set(map(len, columns.values()))
     if len(counts) != 1:
         raise InvalidInput(
@@ -43,7 +46,7 @@ def as_examples(
                     target.SetInParent()
                     target.value.extend(_values(cell, feature, options.missing))
             except InvalidInput as error:
-                raise InvalidInput(f"{place(row)}, feature {name!r}: {error}") from None
+                raise fault(row, str(error), f"feature {name!r}") from None
         records.append(example.SerializeToString())
         meter.charge(len(records[-1]) + footprint.OBJECT, "the rows as tf.Examples")
         meter.check()

@@ -36,9 +36,9 @@ def _line_for_line(
     blank = b" \t".replace(separator, b"")
     filled = [n for n in range(lines.skipped, len(source)) if source[n].strip(blank)]
     padding = filled[len(records) :]
-    # Else a record spans lines, so there is nothing to join.
+    # If a record spans lines, or the answers are not one for each, there is nothing to join.
     if len(filled) < len(records) or any(source[n].strip(b' \t"' + separator) for n in padding):
-        return records
+        return [header, *records] if lines.has_header else records
     written = [b""] * len(source)
     for number, record in zip(filled, records, strict=False):
         written[number] = record

@@ -9,19 +9,20 @@ from typing import Any, Protocol
 import numpy as np
 
 from sagemaker_tfs.budget import Meter
-from sagemaker_tfs.errors import InvalidInput, listed, quoted
+from sagemaker_tfs.errors import BadRecord, InvalidInput, listed, quoted
 from sagemaker_tfs.formats import features
 from sagemaker_tfs.formats.interface import Body, Inputs
 from sagemaker_tfs.formats.options import TableOptions
 from sagemaker_tfs.tensors import dtypes, footprint
 from sagemaker_tfs.tensors.casting import cast
-from sagemaker_tfs.tensors.columns import Kept, Ragged
+from sagemaker_tfs.tensors.columns import Columns, Kept, Ragged
 from sagemaker_tfs.tensors.dtypes import Array, Arrays
 from sagemaker_tfs.tensors.signatures import Signature, TensorSpec
 
 Positions = dict[str, list[int]]  # by input, the columns that fill it
 _NOT_A_WORD = re.compile(r"[\W_]+")
 _ELEMENT = re.compile(r"(.+?)_?(\d{1,9})")
+_DIGITS = re.compile(r"[0-9]+")
 _ROW_INDEX = re.compile(r"|unnamed_0|index_level_\d+")  # as pandas and R name it
 
 
@@ -82,7 +83,9 @@ def decode(table: Table, signature: Signature, body: Body, rows: Sequence[int] =
             columns,
             signature,
             options,
-            lambda row: f"instance {rows[row] if rows else row}",
+            lambda row, reason, subject: BadRecord(
+                reason, instance=rows[row] if rows else row, subject=subject
+            ),
             body.meter,
         )
         return Inputs(records, kept=kept)
@@ -104,7 +107,8 @@ def from_frame(columns: Sequence[tuple[str, Array]], signature: Signature, body:
     """A data frame is a matrix, unless the model or its options give its columns a meaning."""
     view, options = signature.as_named(dict(columns)), body.options.table
     has_names = len(view.inputs) > 1 or signature.traits.features or options.columns or options.keep
-    if has_names or len({array.dtype == object for _, array in columns}) != 1:
+    is_numbered = any(len(own) > 1 for own in positions(list(dict(columns)), view).values())
+    if has_names or is_numbered or len({array.dtype == object for _, array in columns}) != 1:
         return from_tensors(
             _ArrayTable(columns, is_ordered=True, meter=body.meter), signature, body
         )
@@ -125,6 +129,17 @@ def from_tensors(table: Table, signature: Signature, body: Body) -> Inputs:
 def key(name: str) -> str:
     """Names that differ only in case, spaces or punctuation are the same."""
     return _NOT_A_WORD.sub("_", name.casefold()).strip("_")
+
+
+def in_reply_order(arrays: Columns) -> list[str]:
+    """Kept columns come first, and then the outputs by name."""
+    kept = [name for name, column in arrays.items() if isinstance(column, Kept)]
+    return kept + sorted(arrays.keys() - set(kept), key=natural_key)
+
+
+def natural_key(name: str) -> tuple[str, str]:
+    """Sort numbers by their values, so that output_2 comes before output_10."""
+    return _DIGITS.sub(lambda digits: digits[0].zfill(20), name), name
 
 
 def is_row_index(name: str) -> bool:
@@ -149,9 +164,10 @@ def positions(names: Sequence[str], signature: Signature, elements: bool = True)
             if names[index].strip() == name or names[index].strip() not in signature.inputs
         ]:
             found[name] = alike
-        elif spec.shape not in (None, (), (-1,), (1,)) and key(name) in numbered:
+        elif spec.shape not in ((), (-1,), (1,)) and key(name) in numbered:
             numbers, places = zip(*sorted(numbered[key(name)]), strict=True)
-            if len(numbers) > 1 or numbers == (0,):  # else it is more likely another name
+            # A lone x_7 is more likely another name.
+            if len(numbers) > 1 or (numbers == (0,) and spec.shape):
                 found[name] = list(places)
     return found
 
@@ -199,6 +215,8 @@ def _check(
     for name, indexes in found.items():
         if len({key(names[index]) for index in indexes}) < len(indexes):
             raise NamedTwice(name, indexes[-1])
+        if len(indexes) > 1:
+            _check_numbering(name, [names[index] for index in indexes], options)
     absent = signature.inputs.keys() - found.keys()
     what = "features" if signature.traits.features else "inputs"
     if missing := absent - signature.optional_inputs:
@@ -217,6 +235,20 @@ def _check(
         raise InvalidInput(
             f"got the unknown {listed(unknown)} and not the optional {listed(absent)}; is one "
             f"misspelt? Unknown names are ignored only when none of the {what} is missing"
+        )
+
+
+def _check_numbering(name: str, columns: list[str], options: TableOptions) -> None:
+    """A gap in the numbers would move every later value to the wrong place in the vector."""
+    keys = list(map(key, columns))
+    numbers = [int(match[2]) for match in map(_ELEMENT.fullmatch, keys) if match]
+    first = min(numbers[0], 1)
+    if numbers != list(range(first, first + len(keys))) and not set(keys) <= set(
+        map(key, options.columns)
+    ):
+        raise InvalidInput(
+            f"expected the columns of {name!r} to be numbered from 0 or 1 with no gap, got the "
+            f"numbers {listed(numbers)}; if none is missing, list them in `[table] columns`"
         )
 
 

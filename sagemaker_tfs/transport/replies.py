@@ -27,7 +27,7 @@ class Reply:
     def write_to(self, resp: falcon.Response) -> None:
         if self.status != 200:
             resp.status = self.status
-        if self.content_type != JSON:  # which is Falcon's default
+        if self.content_type != JSON:  # JSON is Falcon's default
             resp.content_type = self.content_type
         if self.headers:
             resp.set_headers(self.headers)
@@ -48,7 +48,7 @@ def as_serving_error(error: Exception) -> errors.ServingError:
         return errors.TooLarge("there is not enough memory for this request")
     if isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE):
         return errors.Unavailable("the server is at its limit on open files (ulimit -n); try again")
-    # The frames but not the message, which could quote a payload.
+    # The log gets the frames but not the message, which could quote a payload.
     frames = "".join(traceback.format_tb(error.__traceback__))
     log.error("unexpected %s\n%s", type(error).__name__, frames)
     return errors.ServingError(f"internal error ({type(error).__name__}); see the server's log")
@@ -56,7 +56,7 @@ def as_serving_error(error: Exception) -> errors.ServingError:
 
 def error_reply(cause: Exception) -> Reply:
     error = as_serving_error(cause)
-    reply = Reply(json.dumps({"error": str(error)}).encode(), status=error.status)
+    reply = Reply(json.dumps({"error": str(error), **error.fields}).encode(), status=error.status)
     if error.status in (429, 503):
         reply.headers["Retry-After"] = "1"
     return reply

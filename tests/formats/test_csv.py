@@ -7,9 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sagemaker_tfs.errors import InvalidInput
+from sagemaker_tfs.errors import BadRecord, InvalidInput
 from sagemaker_tfs.formats.csv import reader as csv_reader
 from sagemaker_tfs.formats.csv import writer as csv_writer
+from sagemaker_tfs.formats.csv.layout import LayoutQuery
 from sagemaker_tfs.formats.interface import Body
 from sagemaker_tfs.formats.options import ModelOptions, TableOptions
 from sagemaker_tfs.tensors import dtypes
@@ -47,13 +48,13 @@ def decode(text, model=NUMBERS, table=None, is_piece=False, **parameters):
         "a,b,c\n1,2.5,3\n4,5,-6",
         "Sales, by region\n\na;b;c\n1;2.5;3\n4;5;-6",
         "Report,,\na,b,c\n1,2.5,3\n4,5,-6",
-        "Report\nby region\n1,2.5,3\n4,5,-6",
         '"a\nb",b,c\n1,2.5,3\n4,5,-6',
         ",a,b,c\n0,1,2.5,3\n1,4,5,-6",
         "1,2.5,3,\n4,5,-6,",
         "a,b,c\n1,2.5,3,\n4,5,-6,",
         ',,\nReport,,\n,,\na,b,c\n1,2.5,3\n4,5,-6\n,,\n"","",""\n',
-        "features2,features1,features0\n1,2.5,3\n4,5,-6",
+        "features2,features1,features0\n3,2.5,1\n-6,5,4",
+        "features_3,features_1,features_2\n3,1,2.5\n-6,4,5",
         "Na,K,Ca\n1,2.5,3\n4,5,-6",
         "id,features_2,features_0,features_1\n7,3,1,2.5\n8,-6,4,5",
     ],
@@ -81,6 +82,9 @@ def test_a_header_maps_columns_to_inputs(text):
     [
         ("one; two\n three\tfour\n", {}, [b"one; two", b" three\tfour"]),
         ('1\n""\n\n007', {}, [b"1", b"", b"007"]),
+        ("slow, but good\nno, thanks", {}, [b"slow, but good", b"no, thanks"]),
+        ('text\nslow, but good\n"no, ""thanks"""', {}, [b"slow, but good", b'no, "thanks"']),
+        ("review\n,\nno, thanks", {"header": "present"}, [b",", b"no, thanks"]),
         ("review\ngood", {}, [b"review", b"good"]),
         ("review\ngood", {"header": "present"}, [b"good"]),
         ("id,Text\n1,good", {}, [b"good"]),
@@ -134,7 +138,19 @@ def test_shapes():
         ("a,b,c\n", NUMBERS, "line 1.*header"),
         ("", NUMBERS, "empty"),
         ("$5\n6", COLUMN, "line 1, column 1"),
-        ("price\n1,5\n2,5", COLUMN, "line 2, column 2"),
+        ("x\n1,5\n2,5", COLUMN, "line 2, column 2"),
+        ("error\n1\n2", COLUMN, "line 1: 'error' could be a header.*header=present.*'x'.*columns"),
+        ("error,\n1,\n2,", COLUMN, "line 1: 'error' could be a header"),
+        ("error\n1,2,3\n4,5,6", NUMBERS, "line 1: 'error' could be a header"),
+        (",error,\n1,2,3", NUMBERS, "line 1: 'error' could be a header"),
+        ("0,1,2\n0.5,2,3", NUMBERS, "line 1.*pandas.*header=present.*header=absent"),
+        ("0, 1, 2\n1,2,3\n1e-05,2,3", NUMBERS, "line 1.*pandas"),
+        ('"0";"1";"2"\r\n0,5;2;3', NUMBERS, "line 1.*pandas"),
+        (",0,1,2\n0,0.5,2,3", NUMBERS, "line 1.*pandas"),
+        ("0\n0.5\n1.0", COLUMN, "line 1.*pandas"),
+        ("features_0,features_1,features_7\n1,2,3", NUMBERS, "line 1.*no gap.*0, 1, 7"),
+        ("features_2,features_3,features_4\n1,2,3", NUMBERS, "line 1.*from 0 or 1"),
+        ("point_0,point_2,flag\n1,2,true", WITH_VECTOR, "line 1.*no gap"),
         ("30,Oslo,1", NAMED, "line 1.*header row"),
         ("age,id\n30,1", NAMED, "'home_city' not found"),
         ("age,Age,home_city,id\n1,2,a,3", NAMED, "line 1, column 2.*twice"),
@@ -230,7 +246,7 @@ def test_a_piece_has_no_padding():
         ("a,30,Oslo,", NAMED, PEOPLE | {"missing": math.nan}, "column 4.*int64 cannot hold"),
         ("0,1,2,3\nkey,a,b,c\n0,1,2,3", NUMBERS, POINTS, "line 2, column 2"),
         ("key,a,b\n0,1,2", NUMBERS, {"keep": ("key",)}, "got 2 columns beside the kept 'key'"),
-        ("Report,,\n,,\n1,2,3", NUMBERS, {"missing": 0}, "line 2.*a gap or a record"),
+        ("Report,,\n,,\n1,2,3", NUMBERS, {"missing": 0}, "line 1.*a header or a bad record"),
         ("1,oops,3", NUMBERS, {"missing": 0}, "line 1, column 2.*'oops'"),
     ],
 )
@@ -244,6 +260,88 @@ def test_the_first_piece_must_be_in_the_order_of_the_others():
         decode("key,b,a,c\n0,1,2,3", NUMBERS, POINTS, is_piece=True)
     with pytest.raises(InvalidInput, match=r"first piece only.*`\[table\] columns`"):
         decode("30,Oslo,1", NAMED, is_piece=True)
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "expected"),
+    [
+        ("price\n1\n2", {"header": "present"}, [1, 2]),
+        ("Prices\nX\n1\n2", {}, [1, 2]),
+        ("price\n1\n2", {"table": {"columns": ("price",)}}, [1, 2]),
+        (",price\n0,1\n1,2", {}, [1, 2]),
+        ("0\n1.5", {"header": "present"}, [1.5]),
+        ("0\n1.5", {"header": "absent"}, [0, 1.5]),
+        ("0\n1.5\n2", {}, [0, 1.5, 2]),
+        ("1,5\n1,250", {"decimal": "comma"}, [1.5, 1.25]),
+    ],
+)
+def test_a_lone_column(text, options, expected):
+    assert decode(text, COLUMN, **options) == {"x": expected}
+
+
+def test_whole_numbers_that_count_from_zero_are_data():
+    assert decode("0,1,2\n3,4,5") == {"features": [[0, 1, 2], [3, 4, 5]]}
+
+
+def test_declared_columns_may_have_gaps_in_their_numbers():
+    table = {"columns": ("features_0", "features_1", "features_7")}
+    assert decode("1,2,3", table=table) == {"features": [[1, 2, 3]]}
+
+
+@pytest.mark.parametrize("between", [0, 60_000])
+@pytest.mark.parametrize("quote", ["", '"'])
+def test_the_decimal_mark_does_not_depend_on_the_length(between, quote):
+    rest = f";7;{quote}7{quote}\n" + "1;7;7\n" * between + "2,5;7;7"
+    with pytest.raises(BadRecord, match=r"line 1, column 1.*thousands"):
+        decode("1.234" + rest)
+    assert decode("1,250" + rest)["features"][0] == [1.25, 7, 7]
+
+
+def test_a_comma_in_text_is_no_decimal_mark():
+    assert decode("age;id;home_city\n1.250;1;2,5", NAMED)["age"] == [1.25]
+
+
+def test_a_piece_of_a_job_must_show_or_declare_its_decimal_mark():
+    with pytest.raises(BadRecord, match="decimal=point"):
+        decode("1.250;7;7", is_piece=True)
+    assert decode("1.250;7;7", is_piece=True, decimal="point") == {"features": [[1.25, 7, 7]]}
+    assert decode("1.250;7;0.5", is_piece=True) == {"features": [[1.25, 7, 0.5]]}
+
+
+def test_a_fault_has_its_place_in_fields():
+    with pytest.raises(BadRecord) as caught:
+        decode("a,b,c\r1,2,3\r4,x,6")
+    assert caught.value.fields == {
+        "line": 3,
+        "column": 2,
+        "subject": "input 'features'",
+        "reason": "expected a float32 number, got 'x'",
+    }
+
+
+def test_a_declared_layout_leaves_nothing_to_detect():
+    above = "Sales\na;b;c\n"
+    with pytest.raises(LayoutQuery) as caught:
+        decode(above + "0,5;0;0", query="layout")
+    layout = caught.value.fields["parameters"]
+    assert decode(above + "1,250;2;3", **layout) == {"features": [[1.25, 2, 3]]}
+    with pytest.raises(BadRecord, match=r"line 4, column 1.*whole row is empty"):
+        decode(above + "1;2;3\n;;", **layout)
+
+
+@pytest.mark.parametrize("model", [NUMBERS, NAMED, TEXT])
+@pytest.mark.parametrize(
+    "layout", ["x", "comma-0-0", "comma-999999999-0", "comma-1-999999999-header", "tab-2-0-header"]
+)
+def test_a_layout_that_does_not_fit_is_refused(model, layout):
+    with pytest.raises(InvalidInput):
+        decode("1,2,3\n4,5,6", model, layout=layout)
+
+
+def test_outputs_are_written_in_natural_order():
+    outputs = {f"output_{n}": np.array([n]) for n in (10, 2, 1)}
+    assert csv_writer.header(outputs) == b"output_1,output_2,output_10"
+    assert csv_writer.records(outputs) == [b"1,2,10"]
 
 
 def test_one_short_row_among_many():

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sagemaker_tfs.budget import Meter
-from sagemaker_tfs.errors import InvalidInput, listed, quoted
+from sagemaker_tfs.errors import BadRecord, InvalidInput, listed, quoted
 from sagemaker_tfs.formats import named
 from sagemaker_tfs.formats.arrow import kinds, values
 from sagemaker_tfs.formats.arrow.sizes import Budget
@@ -152,7 +152,8 @@ def _read(
             for chunk in column.chunks:
                 budget.spend_on(name, chunk)
             size = (left - budget.left) * _copies(column, index in as_cells)
-            size += (budget.values - counted) * footprint.OBJECT * (index in as_cells)
+            if index in as_cells:
+                size += (budget.values - counted) * footprint.OBJECT
             body.meter.charge(size, f"column {name!r}")
             column.validate(full=True)
             if pa.types.is_run_end_encoded(column.type):
@@ -177,10 +178,8 @@ def _in_rows(array: Array | Ragged, spec: TensorSpec, columns: Sequence[str]) ->
         lengths = np.diff(array.splits)
         if width is not None and len(spec.shape) == 2 and (lengths != width).any():
             row = int((lengths != width).argmax())
-            raise InvalidInput(
-                f"instance {row}, column {columns[0]!r}: expected {width} values for input "
-                f"{spec}, got {lengths[row]}"
-            )
+            reason = f"expected {width} values for input {spec}, got {lengths[row]}"
+            raise BadRecord(reason, instance=row, column=columns[0])
         return array
     if array.ndim > 2 or len(spec.shape) == 1:
         return array

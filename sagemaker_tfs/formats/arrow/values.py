@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sagemaker_tfs.errors import InvalidInput
+from sagemaker_tfs.errors import BadRecord, InvalidInput
 from sagemaker_tfs.formats.arrow import kinds
 from sagemaker_tfs.formats.interface import Body
 from sagemaker_tfs.formats.options import filler, no_filler
@@ -141,12 +141,12 @@ class InputReader:
         dtypes.element_count(f"input {self._spec.name!r}", [count], self._limits.tensor_elements)
 
     def _error(self, message: str, index: int | None = None) -> InvalidInput:
-        place = f"column {self._name!r} (input {self._spec.name!r})"
+        subject = f"input {self._spec.name!r}"
         if index is None:
-            return InvalidInput(f"{place}: {message}")
+            return InvalidInput(f"column {self._name!r} ({subject}): {message}")
         for splits in reversed(self._splits):
             index = int(np.searchsorted(splits, index, side="right")) - 1
-        return InvalidInput(f"instance {index}, {place}: {message}")
+        return BadRecord(message, instance=index, column=self._name, subject=subject)
 
 
 def cells(column: pa.ChunkedArray, decimals_as_text: bool) -> Kept:

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from sagemaker_tfs.errors import from_status
+from sagemaker_tfs.formats import named
 from sagemaker_tfs.formats.json.writer import require_rows
 from sagemaker_tfs.tensors import dtypes
 from sagemaker_tfs.tensors.columns import Column, Columns, Kept, Ragged, Records, as_one_row
@@ -19,8 +20,7 @@ def table(arrays: Columns) -> pa.Table:
     if all(array.ndim == 0 for array in arrays.values()):
         arrays = {name: as_one_row(array) for name, array in arrays.items()}
     require_rows(arrays)
-    kept = [name for name, column in arrays.items() if isinstance(column, Kept)]
-    names = kept + sorted(arrays.keys() - set(kept))
+    names = named.in_reply_order(arrays)
     return pa.table([_column(name, arrays[name]) for name in names], names)
 
 
@@ -61,7 +61,7 @@ def _column(name: str, column: Column) -> pa.Array:
     if isinstance(column, Ragged):
         return _lists(column.splits, _column(name, column.values))
     assert isinstance(column, np.ndarray)
-    # Not lists of a fixed size: the replies to a file's pieces must all have one schema.
+    # The lists have no fixed size, since the replies to a file's pieces must share one schema.
     array = _flat(name, column.reshape(-1))
     for axis in range(column.ndim - 1, 0, -1):
         array = _lists(np.arange(math.prod(column.shape[:axis]) + 1) * column.shape[axis], array)

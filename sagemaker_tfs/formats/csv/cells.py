@@ -1,19 +1,20 @@
 """CSV cells to values of the type that the signature asks for."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from sagemaker_tfs.errors import quoted
 from sagemaker_tfs.formats import options
+from sagemaker_tfs.formats.csv.layout import COMMA, POINT
 from sagemaker_tfs.tensors import dtypes
 from sagemaker_tfs.tensors.dtypes import Array, DType
 
 _BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
 _WHOLE = re.compile(r"([-+]?[0-9]{1,40})(\.0*)?")
 _DECIMAL_COMMA = re.compile(r"[-+]?[0-9]*,[0-9]+([eE][-+]?[0-9]+)?")
-MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}[,.][0-9]{3}")
+_MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}[,.][0-9]{3}")
 _MISSING = re.compile(r"#?n[./]?a\.?|<na>|null|none|nil|missing|", re.IGNORECASE)
 
 
@@ -21,8 +22,22 @@ def means_missing(cell: str) -> bool:
     return _MISSING.fullmatch(cell) is not None
 
 
-def shows_decimal_comma(cell: str) -> bool:
-    return bool(_DECIMAL_COMMA.fullmatch(cell) and not MAYBE_THOUSANDS.fullmatch(cell))
+def shown_mark(cells: Iterable[str], may_have_commas: bool) -> str | None:
+    """Find a decimal mark that cannot be a thousands separator. A comma outweighs any point."""
+    found = None
+    for cell in cells:
+        if "," in cell:
+            if _DECIMAL_COMMA.fullmatch(cell := cell.strip()) and not _may_be_thousands(cell):
+                return COMMA
+        elif not found and "." in cell and not _may_be_thousands(cell.strip()):
+            found = POINT
+            if not may_have_commas:
+                break
+    return found
+
+
+def _may_be_thousands(cell: str) -> bool:
+    return _MAYBE_THOUSANDS.fullmatch(cell) is not None
 
 
 class BadCell(Exception):
@@ -32,17 +47,10 @@ class BadCell(Exception):
 
 
 class CellReader:
-    """Converts the cells of one body, and remembers which decimal mark it uses."""
+    """Converts the cells of one body. With no decimal mark, neither 1.234 nor 1,234 is read."""
 
-    def __init__(self, separator: str, missing: float | None = None) -> None:
-        self._missing = missing
-        self._may_use_commas = separator != ","
-        self.uses_commas = False
-
-    def learn_decimal_mark(self, cells: Sequence[str]) -> None:
-        """Accept decimal commas once a cell shows one that cannot be a thousands separator."""
-        if self._may_use_commas and not self.uses_commas and "," in "".join(cells):
-            self.uses_commas = any(map(shows_decimal_comma, map(str.strip, cells)))
+    def __init__(self, decimal: str | None, missing: float | None = None) -> None:
+        self._decimal, self._missing = decimal, missing
 
     def convert(self, cells: Sequence[str], dtype: DType) -> Array:
         if dtype.kind == "string":
@@ -50,7 +58,8 @@ class CellReader:
             return dtypes.strings([encoded[cell] for cell in cells])
         joined = "".join(cells)
         # float() and int() also take 1_000 and other scripts' digits.
-        if dtype.kind != "bool" and joined.isascii() and "_" not in joined and not self.uses_commas:
+        is_plain = self._decimal == POINT and joined.isascii() and "_" not in joined
+        if is_plain and dtype.kind != "bool":
             try:
                 return self._array(list(map(float if dtype.kind == "float" else int, cells)), dtype)
             except (ValueError, OverflowError):
@@ -72,11 +81,13 @@ class CellReader:
             if cell.lower() not in _BOOLEANS:
                 raise BadCell(index, f"expected true, false, 1 or 0, got {got}")
             return _BOOLEANS[cell.lower()]
-        if MAYBE_THOUSANDS.fullmatch(cell) and ("," in cell) != self.uses_commas:
+        if _may_be_thousands(cell) and self._decimal != (COMMA if "," in cell else POINT):
             raise BadCell(
-                index, f"{got} could have a decimal mark or a thousands separator; write 1234.5"
+                index,
+                f"{got} could have a decimal mark or a thousands separator; write no thousands "
+                "separators, and declare the mark as in 'text/csv; decimal=comma' or decimal=point",
             )
-        text = cell.replace(",", ".") if self.uses_commas else cell
+        text = cell.replace(",", ".") if self._decimal == COMMA else cell
         if dtype.kind == "int":
             bounds, whole = np.iinfo(dtype.numpy), _WHOLE.fullmatch(text)
             if not whole or not bounds.min <= int(whole[1]) <= bounds.max:
@@ -87,5 +98,5 @@ class CellReader:
                 return float(text)
         except ValueError:
             pass
-        hint = "; write numbers as 1234.5" * any(map(str.isdigit, cell))
+        hint = "; write numbers as 1234.5" if any(map(str.isdigit, cell)) else ""
         raise BadCell(index, f"expected a {dtype.name} number, got {got}{hint}")

@@ -10,12 +10,13 @@ import numpy as np
 from sagemaker_tfs.budget import Meter, Scratch
 from sagemaker_tfs.errors import InvalidInput, quoted
 from sagemaker_tfs.formats import charsets, features, named
-from sagemaker_tfs.formats.csv import layout as csv_layout
+from sagemaker_tfs.formats.csv import columns as csv_columns
+from sagemaker_tfs.formats.csv import detection as csv_layout
 from sagemaker_tfs.formats.csv import rows as csv_rows
 from sagemaker_tfs.formats.csv.cells import BadCell, CellReader
-from sagemaker_tfs.formats.csv.header import Expected
-from sagemaker_tfs.formats.csv.layout import CsvLayout
-from sagemaker_tfs.formats.csv.rows import LINE_BREAK, Row
+from sagemaker_tfs.formats.csv.columns import Columns, Expected
+from sagemaker_tfs.formats.csv.layout import COMMA, POINT, Layout, LayoutQuery, choice
+from sagemaker_tfs.formats.csv.rows import LINE_BREAK, Row, bad_row
 from sagemaker_tfs.formats.interface import Body, Inputs, Lines
 from sagemaker_tfs.formats.json.numbers import PIECE_BYTES, read_numbers
 from sagemaker_tfs.settings import Limits
@@ -30,45 +31,72 @@ _NUMBER_CHARACTERS = b"0123456789+-.eE \r"
 
 
 def decode(body: Body, signature: Signature) -> Inputs:
-    """The content type's parameters may give `header` and `charset`."""
+    """The content type's parameters may give `charset`, `header`, `decimal` or a whole layout."""
     parameters, options = body.parameters, body.options.table
-    header = parameters.get("header", "").lower() or None
-    if header not in (None, "present", "absent"):
-        raise InvalidInput(f"the header parameter must be present or absent, got {quoted(header)}")
     text = charsets.as_utf8(body.data, parameters.get("charset", "utf-8"), "CSV", body.meter)
     text = text.removeprefix(codecs.BOM_UTF8)
     view = _view(text, signature)
     has_features = view is not signature and bool(signature.traits.features)
     needs_names = has_features or len(view.inputs) > 1
-    if not (header or needs_names or options.columns or options.keep):
+    has_parameters = bool(parameters) and parameters.keys() != {"charset"}
+    if not (has_parameters or needs_names or options.columns or options.keep):
         (spec,) = view.inputs.values()
         if (plain := _one_plain_piece(text, spec, body.limits)) is not None:
             array = _shaped(plain, spec, by_name=False)
             return Inputs({spec.name: array}, is_table=True, is_one_record=not array.ndim)
     expected = Expected(view, options, needs_names)
     with Scratch(body.meter) as scratch:
-        layout = csv_layout.detect(text, expected, header, body.is_piece, scratch)
-    start = 0
-    for _ in range(layout.skipped_lines):
-        start = match.end() if (match := LINE_BREAK.search(text, start)) else len(text)
-    # A piece's last rows are not the file's last.
-    end = len(text)
-    if not (body.is_piece and expected.takes_empty_rows):
+        layout, columns = _plan(text, expected, body, scratch)
+    start, end = csv_rows.line_start(text, layout.skipped_lines), len(text)
+    # A piece's last rows are not the file's last, so empty ones are records.
+    if not ("layout" in parameters or (body.is_piece and expected.takes_empty_rows)):
         end = csv_rows.padding_start(text, layout.separator, layout.padded)
-    converter = _Converter(layout, expected, signature if has_features else None, body.meter)
-    tables = _filled(converter.batches(text, start, end), _most_rows(text, layout), body)
+    parser = signature if has_features else None
+    converter = _Converter(layout, columns, expected, parser, body.meter)
+    most_rows = min(csv_rows.line_breaks(text), len(text) // layout.width) + 1
+    tables = _filled(converter.batches(text, start, end), most_rows, body)
     if not tables:
-        last = LINE_BREAK.split(text, layout.skipped_lines)[max(layout.skipped_lines - 1, 0)]
-        raise InvalidInput(
-            f"CSV line {layout.skipped_lines}, column 1: expected rows of data, "
-            f"got only what looks like a header: {quoted(last.decode(errors='replace'))}"
-        )
+        last = text[csv_rows.line_start(text, layout.skipped_lines - 1) : start].rstrip()
+        shown = quoted(last.decode(errors="replace"))
+        reason = f"expected rows of data, got only what looks like a header: {shown}"
+        raise bad_row(layout.skipped_lines, reason, 1)
     inputs = _as_inputs(tables, signature if has_features else view)
     inputs.lines = Lines(layout.skipped_lines, layout.has_header, layout.separator)
     inputs.kept = {name: Kept.of(cells) for name, cells in converter.kept.items()}
     if inputs.kept or has_features:
         inputs.form = "rows"
     return inputs
+
+
+def _plan(text: bytes, expected: Expected, body: Body, meter: Meter) -> tuple[Layout, Columns]:
+    """Take the layout from the content type, or else from the text."""
+    parameters = body.parameters
+    is_query = choice(parameters, "query", "layout") is not None
+    if is_query and not text:
+        raise LayoutQuery(Layout(), None, body.is_piece)
+    layout = Layout.declared(parameters)
+    is_of_job = body.is_piece and not (is_query or layout)  # nothing is known of its file
+    if layout is None:
+        declared = choice(parameters, "header", "present", "absent")
+        decimal = choice(parameters, "decimal", POINT, COMMA)
+        layout = csv_layout.detect(text, expected, declared, decimal, is_of_job, meter)
+    elif layout.width > len(text) + 1:
+        reason = f"expected {layout.width} columns, got only {quoted(text)}"
+        raise bad_row(csv_rows.line_breaks(text.rstrip()) + 1, reason)
+    header = None
+    if layout.has_header:
+        above = text[: csv_rows.line_start(text, layout.skipped_lines)]
+        for row in csv_rows.read(above, layout.separator, layout.padded, meter):
+            header = row
+    columns = csv_columns.assign(header, layout.width, expected)
+    if layout.decimal is None:
+        layout = csv_layout.find_decimal(text, layout, columns, expected, is_of_job, meter)
+    if is_query:
+        names = None
+        if header and csv_columns.needs_header(columns, layout.width, expected):
+            names = [name.strip() for name in header[1][: layout.width]]
+        raise LayoutQuery(layout, names, body.is_piece)
+    return layout, columns
 
 
 def _view(text: bytes, signature: Signature) -> Signature:
@@ -89,14 +117,13 @@ def _one_plain_piece(text: bytes, spec: TensorSpec, limits: Limits) -> Array | N
     if not 0 < len(text) <= PIECE_BYTES:
         return None
     table = _plain_numbers(text, ",", text.partition(b"\n")[0].count(b",") + 1, spec)
-    if table is not None and table.size > limits.tensor_elements:
+    if table is None:
+        return None
+    if len(table) > 1 and not table[0, 0] and (table[0] == np.arange(table.shape[1])).all():
+        return None  # the first row may be pandas' default header
+    if table.size > limits.tensor_elements:
         dtypes.element_count(f"input {spec.name!r}", table.shape, limits.tensor_elements)
     return table
-
-
-def _most_rows(text: bytes, layout: CsvLayout) -> int:
-    lines = text.count(b"\n") + (b"\r" in text and text.count(b"\r") - text.count(b"\r\n")) + 1
-    return min(lines, len(text) // max(layout.width - layout.unused, 1) + 1)
 
 
 def _filled(batches: Iterator[Arrays], most_rows: int, body: Body) -> Arrays:
@@ -120,32 +147,39 @@ class _Converter:
     """Turns a body's rows into a table for each input, some rows at a time."""
 
     def __init__(
-        self, layout: CsvLayout, expected: Expected, parser: Signature | None, meter: Meter
+        self,
+        layout: Layout,
+        columns: Columns,
+        expected: Expected,
+        parser: Signature | None,
+        meter: Meter,
     ) -> None:
         """`parser` is the signature, if the columns are features of its tf.Examples."""
         self._layout, self._expected, self._parser = layout, expected, parser
-        self._meter = meter
+        self._columns, self._meter = columns, meter
         self._specs = expected.signature.inputs
-        self._cells = CellReader(layout.separator, expected.options.missing)
-        self.kept: dict[str, list[str]] = {name: [] for name in layout.kept}
+        self._cells = CellReader(layout.decimal, expected.options.missing)
+        self.kept: dict[str, list[str]] = {name: [] for name in columns.kept}
 
     def batches(self, text: bytes, start: int, stop: int) -> Iterator[Arrays]:
         layout, spec, line = self._layout, self._expected.spec, self._layout.skipped_lines
-        has_text = layout.kept or any(s.dtype.kind == "string" for s in self._specs.values())
+        has_text = self.kept or any(s.dtype.kind == "string" for s in self._specs.values())
         # Without quotes every line break ends a row, so the body can be cut at any of them.
         in_pieces = text.find(b'"', start) < 0
-        may_be_plain = in_pieces and not (self._expected.needs_names or layout.unused or has_text)
+        may_be_plain = (
+            in_pieces and layout.decimal == POINT and not (self._expected.needs_names or has_text)
+        )
         while start < stop:
             end = (in_pieces and text.find(b"\n", start + PIECE_BYTES, stop) + 1) or stop
             self._meter.check()
             of_piece, of_batch = Scratch(self._meter), Scratch(self._meter)
             of_piece.charge(2 * (end - start), "a copy of the CSV")
             piece, table = text[start:end], None
-            if may_be_plain and not self._cells.uses_commas:
+            if may_be_plain:
                 table = _plain_numbers(piece, layout.separator, layout.width, spec, of_batch)
                 of_batch.release()
             if table is not None:
-                columns = layout.columns[spec.name]
+                columns = self._columns.inputs[spec.name]
                 is_whole = columns == list(range(layout.width))
                 yield {spec.name: table if is_whole else table[:, columns]}
             else:
@@ -158,22 +192,19 @@ class _Converter:
                     yield self._convert(batch)
                     of_batch.release()
             of_piece.release()
-            start, line = end, line + piece.count(b"\n")
+            start, line = end, line + csv_rows.line_breaks(piece)
 
     def _convert(self, batch: list[Row]) -> Arrays:
-        layout = self._layout
-        _check_widths(batch, layout)
-        for name, index in layout.kept.items():
+        _check_widths(batch, self._layout)
+        for name, index in self._columns.kept.items():
             self._charge(kept := [cells[index] for _, cells in batch], f"column {name!r}")
             self.kept[name] += kept
         picked = {
             name: [cells[index] for _, cells in batch for index in columns]
-            for name, columns in layout.columns.items()
+            for name, columns in self._columns.inputs.items()
         }
         for name, values in picked.items():
-            if self._specs[name].dtype.kind != "string":
-                self._cells.learn_decimal_mark(values)
-            elif not self._parser:
+            if self._specs[name].dtype.kind == "string" and not self._parser:
                 self._charge(set(values), f"input {name!r}")  # equal cells share one object
         if self._parser:
             lists = {name: self._feature(name, cells, batch) for name, cells in picked.items()}
@@ -181,7 +212,7 @@ class _Converter:
                 lists,
                 self._parser,
                 self._expected.options,
-                lambda row: f"CSV line {batch[row][0]}",
+                lambda row, reason, subject: bad_row(batch[row][0], reason, subject=subject),
                 self._meter,
             )
             return {name: array.reshape(-1, 1) for name, array in found.items()}
@@ -191,22 +222,19 @@ class _Converter:
         self._meter.charge(sum(map(len, texts)) + len(texts) * footprint.OBJECT, what)
 
     def _table(self, name: str, cells: list[str], batch: list[Row]) -> Array:
-        columns = self._layout.columns[name]
+        columns = self._columns.inputs[name]
         try:
             return self._cells.convert(cells, self._specs[name].dtype).reshape(-1, len(columns))
         except BadCell as error:
             row, column = divmod(error.index, len(columns))
-            what = "feature" if self._parser else "input"
-            note = " (its whole row is empty)" * csv_rows.is_empty(batch[row][1])
-            raise InvalidInput(
-                f"CSV line {batch[row][0]}, column {columns[column] + 1} ({what} {name!r}): "
-                f"{error}{note}"
-            ) from None
+            (line, given), what = batch[row], "feature" if self._parser else "input"
+            reason = f"{error} (its whole row is empty)" if csv_rows.is_empty(given) else str(error)
+            raise bad_row(line, reason, columns[column] + 1, f"{what} {name!r}") from None
 
     def _feature(self, name: str, cells: list[str], batch: list[Row]) -> list[Any]:
         """Return each row's values. Empty cells leave out an optional feature, or end a list."""
         feature = self._expected.signature.traits.features[name]
-        width = len(self._layout.columns[name])
+        width = len(self._columns.inputs[name])
         absent = np.array([not cell for cell in cells]).reshape(-1, width)
         if feature.shape is not None:
             absent &= absent.all(axis=1, keepdims=True) & feature.is_optional
@@ -238,14 +266,12 @@ def _plain_numbers(
         return numbers.astype(spec.dtype.numpy).reshape(count, width)
 
 
-def _check_widths(batch: list[Row], layout: CsvLayout) -> None:
-    needed = layout.width - layout.unused
+def _check_widths(batch: list[Row], layout: Layout) -> None:
+    width = layout.width
     for line, cells in batch:
-        if len(cells) != needed and (len(cells) < needed or not csv_rows.is_empty(cells[needed:])):
-            raise InvalidInput(
-                f"CSV line {line}, column {min(len(cells), needed) + 1}: "
-                f"expected {needed} columns separated by {layout.separator!r}, got {len(cells)}"
-            )
+        if len(cells) != width and (len(cells) < width or not csv_rows.is_empty(cells[width:])):
+            reason = f"expected {width} columns separated by {layout.separator!r}, got {len(cells)}"
+            raise bad_row(line, reason, min(len(cells), width) + 1)
 
 
 def _as_inputs(tables: Arrays, signature: Signature) -> Inputs:

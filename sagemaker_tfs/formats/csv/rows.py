@@ -3,10 +3,10 @@
 import csv
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from sagemaker_tfs.budget import Meter
-from sagemaker_tfs.errors import InvalidInput, quoted
+from sagemaker_tfs.errors import BadRecord, quoted
 
 csv.field_size_limit(2**31 - 1)  # the body limit already applies
 LINE_BREAK = re.compile(rb"\r\n|\r|\n")
@@ -18,18 +18,46 @@ _BYTES_PER_CHARACTER, _BYTES_PER_CELL = 8, 128  # of a row, as it is cut and con
 Row = tuple[int, list[str]]  # the line on which a row ends, and its cells
 
 
+def bad_row(
+    line: int, reason: str, column: int | None = None, subject: str | None = None
+) -> BadRecord:
+    return BadRecord(reason, line=line, column=column, subject=subject, noun="CSV line")
+
+
+def cut(
+    lines: Iterable[str], separator: str, padded: bool, lines_before: int = 0, strict: bool = True
+) -> Iterator[Row]:
+    """Yield every row, reading no line ahead of it.
+
+    A blank line is no row, but a line of separators, or of just "", is one.
+    """
+    line = ""
+
+    def remembered() -> Iterator[str]:
+        nonlocal line
+        for line in lines:  # noqa: UP028
+            yield line
+
+    reader = csv.reader(remembered(), delimiter=separator, skipinitialspace=padded, strict=strict)
+    last = lines_before
+    try:
+        for cells in reader:
+            last = lines_before + reader.line_num
+            if len(cells) > 1 or line.strip(" \t\r\n"):
+                yield last, cells
+    except csv.Error as error:
+        reason = f"a quoted cell must end with a quote and then a separator ({error})"
+        raise bad_row(last + 1, reason) from None
+
+
 def read(
     text: bytes, separator: str, padded: bool, meter: Meter, lines_before: int = 0
 ) -> Iterator[Row]:
-    """Yield every row. A blank line is none, but a line of separators, or of just "", is one.
-
-    Long rows are charged for, and the caller refunds them.
-    """
-    line = ""
+    """Cut a body. Long rows are charged for, and the caller refunds them."""
     position = row_start = 0
 
     def lines() -> Iterator[str]:
-        nonlocal line, position
+        nonlocal position
         checked = 0
         for line in io.TextIOWrapper(io.BytesIO(text), "utf-8", newline=""):
             position += len(line)
@@ -41,20 +69,26 @@ def read(
                 meter.charge(size, "a long row of CSV")
             yield line
 
-    reader = csv.reader(lines(), delimiter=separator, skipinitialspace=padded, strict=True)
-    last = 0
     try:
-        for cells in reader:
-            last, row_start = reader.line_num, position
-            if len(cells) > 1 or not line.isspace():
-                yield lines_before + last, cells
-    except csv.Error as error:
-        raise InvalidInput(
-            f"CSV line {lines_before + last + 1}: a quoted cell must end with a quote "
-            f"and then a separator ({error})"
-        ) from None
+        for row in cut(lines(), separator, padded, lines_before):
+            row_start = position
+            yield row
     except UnicodeDecodeError:
         raise _not_utf8(text, lines_before) from None
+
+
+def line_breaks(text: bytes) -> int:
+    count = text.count(b"\n")
+    return count + text.count(b"\r") - text.count(b"\r\n") if b"\r" in text else count
+
+
+def line_start(text: bytes, lines_before: int) -> int:
+    start = 0
+    for _ in range(lines_before):
+        if not (match := LINE_BREAK.search(text, start)):
+            return len(text)
+        start = match.end()
+    return start
 
 
 def in_batches(rows: Iterator[Row]) -> Iterator[list[Row]]:
@@ -64,7 +98,7 @@ def in_batches(rows: Iterator[Row]) -> Iterator[list[Row]]:
         batch.append(row)
         if (cells := cells + len(row[1])) > _CELLS_AT_ONCE:
             yield batch
-            batch.clear()  # or the caller would still hold it while the next is cut
+            batch.clear()  # the caller would otherwise hold these rows while the next are cut
             cells = 0
     if batch:
         yield batch
@@ -76,8 +110,8 @@ def is_empty(cells: list[str]) -> bool:
 
 def padding_start(text: bytes, separator: str, has_quotes: bool) -> int:
     """Find the rows of empty cells that spreadsheets leave at the end. `has_quotes` allows ""."""
-    blank, end = b" \t\r\n" + separator.encode() + b'"' * has_quotes, len(text)
-    while end:  # in steps, since stripping would copy the whole body
+    blank, end = separator.encode() + (b' \t\r\n"' if has_quotes else b" \t\r\n"), len(text)
+    while end:  # this goes in steps, since stripping would copy the whole body
         start = max(end - _TAIL_BYTES, 0)
         if (end := start + len(text[start:end].rstrip(blank))) > start:
             break
@@ -107,14 +141,14 @@ def without_trailing_spaces(text: bytes, separator: str, meter: Meter) -> bytes:
     return stripped.getvalue()
 
 
-def _not_utf8(text: bytes, lines_before: int) -> InvalidInput:
+def _not_utf8(text: bytes, lines_before: int) -> BadRecord:
     position = 0
     try:
         text.decode()
     except UnicodeDecodeError as error:
         position = error.start
-    line = lines_before + text.count(b"\n", 0, position) + 1
-    return InvalidInput(
-        f"CSV line {line}: expected UTF-8, got {quoted(text[position : position + 8])}; "
-        "save the file as UTF-8, or name its encoding as in 'text/csv; charset=cp1252'"
+    return bad_row(
+        lines_before + line_breaks(text[:position]) + 1,
+        f"expected UTF-8, got {quoted(text[position : position + 8])}; "
+        "save the file as UTF-8, or name its encoding as in 'text/csv; charset=cp1252'",
     )

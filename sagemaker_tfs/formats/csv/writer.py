@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from sagemaker_tfs.formats import lines
+from sagemaker_tfs.formats import lines, named
 from sagemaker_tfs.formats.interface import Answer, Joining
 from sagemaker_tfs.formats.json import writer as json_writer
 from sagemaker_tfs.tensors.columns import Column, Columns, Kept, Rows, Sparse
@@ -41,7 +41,7 @@ def _is_short_table(column: Column) -> bool:
 
 
 def records(arrays: Columns, one_line_each: bool = False) -> list[bytes]:
-    columns = [_cells(name, arrays[name]) for name in _in_order(arrays)]
+    columns = [_cells(name, arrays[name]) for name in named.in_reply_order(arrays)]
     rows = [b",".join(row) for row in zip(*columns, strict=True)]
     if one_line_each:
         return [row.replace(b"\r", b"\\r").replace(b"\n", b"\\n") for row in rows]
@@ -50,38 +50,33 @@ def records(arrays: Columns, one_line_each: bool = False) -> list[bytes]:
 
 def header(arrays: Columns) -> bytes:
     names = []
-    for name in _in_order(arrays):
+    for name in named.in_reply_order(arrays):
         if isinstance(column := arrays[name], Ranked):
             names += [f"{part}_{i}" for i in range(column.width) for part in ("label", "score")]
             continue
         width = math.prod(column.shape[1:])
         names += [name] if width == 1 else [f"{name}_{index}" for index in range(width)]
-    return b",".join(_text(name.encode()) for name in names)
-
-
-def _in_order(arrays: Columns) -> list[str]:
-    kept = [name for name, column in arrays.items() if isinstance(column, Kept)]
-    return kept + sorted(arrays.keys() - set(kept))
+    return b",".join(cell(name.encode()) for name in names)
 
 
 def _cells(name: str, array: Column) -> list[bytes]:
     if isinstance(array, Kept):
-        return [text and _text(text) for text in array.texts()]
+        return [text and cell(text) for text in array.texts()]
     if isinstance(array, Ranked):
         scores = json_writer.rows("", array.scores.reshape(-1))
-        pairs = list(map(b",".join, zip(array.written(_text), scores, strict=True)))
+        pairs = list(map(b",".join, zip(array.written(cell), scores, strict=True)))
         return [b",".join(pairs[i : i + array.width]) for i in range(0, len(pairs), array.width)]
     if isinstance(array, Sparse):
-        return [_text(json_writer.tensor(name, array))]
-    if isinstance(array, Rows):  # as one cell of JSON, so that every row has the same columns
-        return list(map(_text, json_writer.rows(name, array)))
+        return [cell(json_writer.tensor(name, array))]
+    if isinstance(array, Rows):  # one cell of JSON gives every row the same columns
+        return list(map(cell, json_writer.rows(name, array)))
     table = array.reshape(len(array) if array.ndim else 1, math.prod(array.shape[1:]))
     if array.dtype == object:
         write = base64.b64encode if name.endswith("_bytes") else bytes
-        return [b",".join(_text(write(value)) for value in row) for row in table]
+        return [b",".join(cell(write(value)) for value in row) for row in table]
     return json_writer.tensor(name, table)[2:-2].split(b"],[") if len(table) else []
 
 
-def _text(value: bytes) -> bytes:
+def cell(value: bytes) -> bytes:
     # csv.writer takes str, and a model's strings need not be text.
     return b'"%b"' % value.replace(b'"', b'""') if _NEEDS_QUOTES.search(value) else value

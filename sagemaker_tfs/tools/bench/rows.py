@@ -9,6 +9,7 @@ import numpy as np
 
 from sagemaker_tfs.errors import SetupError
 from sagemaker_tfs.formats import npy
+from sagemaker_tfs.formats.csv.layout import Layout
 from sagemaker_tfs.tools.harness.client import media_type
 from sagemaker_tfs.tools.replay import values
 from sagemaker_tfs.tools.transform import rows
@@ -44,8 +45,10 @@ def _sample(count: int) -> Sequence[int]:
 
 def _of_lines(body: bytes, kind: str, is_answered: Callable[[bytes], bool]) -> Rows:
     lines = list(io.StringIO(body.decode(rows.BYTES_AS_TEXT), newline=""))
-    separator = rows.find_separator(lines[:32])
-    found = rows.csv_rows(lines, separator) if kind == CSV else rows.plain_rows(lines)
+    if kind == CSV:
+        found = rows.of_csv(lines, Layout(rows.find_separator(lines[:32]), padded=True))
+    else:
+        found = rows.of_lines(lines)
     items = [item.encode(rows.BYTES_AS_TEXT) for item in found]
     # The server says where the data starts: it refuses a title or a header with no row under it.
     for above in range(min(len(items), _MOST_LINES_ABOVE)):

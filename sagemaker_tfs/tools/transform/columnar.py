@@ -1,7 +1,7 @@
 """Split and merge Parquet and Arrow IPC. Importing this needs pyarrow."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import IO, Any
 
 import pyarrow as pa
@@ -35,9 +35,6 @@ class Rows(Piece):
         with _writer(media_type(self.content_type), sink, self.table.schema) as writer:
             writer.write_table(self.table)
         return bytes(sink.getvalue())
-
-    def part(self, start: int, stop: int) -> Piece:
-        return replace(self, table=pa.concat_tables([self.table[:1], self.table[start:stop]]))
 
     def span(self, index: int) -> tuple[int, int]:
         return self.first + index, self.first + index
@@ -114,7 +111,7 @@ class ArrowWriter(Writer[Any]):
         except (pa.ArrowException, OSError) as error:
             raise Refused(f"expected a reply in {self.media_type}: {error}") from None
         if not self._opaque:
-            table = table[replies.own_answers(piece, len(table)) :]
+            replies.check_count(piece, len(table))
         if name is not None:
             names = pa.repeat(name.encode(errors="backslashreplace").decode(), len(table))
             table = table.add_column(0, free_name(table.column_names), names)
@@ -141,7 +138,7 @@ class ArrowWriter(Writer[Any]):
             self._writer.close()
 
     def abandon(self) -> None:
-        if self._writer:  # else it would close itself later, on a closed file
+        if self._writer:  # it would otherwise close itself later, on a closed file
             self._writer.close()
 
     def _flush(self) -> None:

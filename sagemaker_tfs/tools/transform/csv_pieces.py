@@ -1,30 +1,41 @@
 """Split CSV so that the server reads every piece as it would read the whole file.
 
-The server works out a body's separator, header and columns from its first rows, and its decimal
-mark from the first cell that shows it. So those rows lead every piece, and their answers are
-dropped. The server says which of them are data, so none of its rules is written a second time.
+The server is asked for the file's layout, which runs nothing. Every piece then declares that
+layout in its content type, and starts with the file's header.
 """
 
 import json
 import logging
-import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
 from itertools import chain, islice
+from typing import NamedTuple
 
 from sagemaker_tfs.errors import SetupError
-from sagemaker_tfs.formats.csv.cells import MAYBE_THOUSANDS, means_missing, shows_decimal_comma
+from sagemaker_tfs.formats.csv.layout import COMMA, NO_SEPARATOR, Layout
 from sagemaker_tfs.settings import MEGABYTE
-from sagemaker_tfs.tools.harness.client import Client, Refused
-from sagemaker_tfs.tools.transform import pieces, replies, rows
-from sagemaker_tfs.tools.transform.pieces import Excerpt, Lines, Splitting
-from sagemaker_tfs.tools.transform.replies import CSV, JSON
+from sagemaker_tfs.tools.harness.client import Client, Response
+from sagemaker_tfs.tools.transform import files, pieces, replies, rows
+from sagemaker_tfs.tools.transform.files import Source
+from sagemaker_tfs.tools.transform.pieces import Lines, Splitting
+from sagemaker_tfs.tools.transform.replies import CSV
 
 log = logging.getLogger(__name__)
-_HEAD_ROWS = 16  # more than the server looks at
-_HEAD_BYTES = 64 * 1024  # rows that are longer than this are past any title
-_ONLY_HEADER = "got only what looks like a header"
-_NUMBER = re.compile(r"[-+]?[0-9]*[.,]?[0-9]+([eE][-+]?[0-9]+)?")
+_START_BYTES, _START_LINES, _LONGEST_START = MEGABYTE // 2, 3, 4 * MEGABYTE
+_LINE_BREAK_IN_JOB = (
+    "a cell holds a line break. A Batch Transform job splits at any line break, "
+    "and may cut it; JSON Lines and Parquet are safe"
+)
+
+
+class _Answer(NamedTuple):
+    """The fields of the server's `LayoutQuery`."""
+
+    layout: Layout
+    needed_header: list[str] | None
+    answers_header: bool
 
 
 class CsvSplitter:
@@ -33,131 +44,63 @@ class CsvSplitter:
         self._splitting = splitting
         self._warned: set[str] = set()
 
-    def split(self, lines: Iterator[str], content_type: str) -> Iterator[Lines]:
-        first_lines = list(islice(lines, 2 * _HEAD_ROWS))
-        separator = rows.find_separator(first_lines)
-        items = rows.csv_rows(chain(first_lines, lines), separator)
-        if self._splitting.opaque_replies or self._splitting.single_record:
-            found = self._with_header(items, content_type, separator)
-        else:
-            found = self._with_head(items, content_type, separator)
-        for piece in found:
-            if any(isinstance(item, rows.Run) and item.spans_lines for item in piece.items):
-                self._warn(
-                    "breaks",
-                    "a cell holds a line break. A Batch Transform job splits at any line break, "
-                    "and may cut it; JSON Lines and Parquet are safe",
-                )
-            yield piece
+    @cached_property
+    def server_reads_csv(self) -> bool:
+        """It does not if a script takes the request, so this query holds no record to run."""
+        return _answer_in(self._query(b"", CSV)) is not None
 
-    def _with_head(self, items: Iterator[str], kind: str, separator: str) -> Iterator[Lines]:
-        start = _start(items)
-        if not (head := _head(start)):
-            yield from pieces.of_lines(start, kind, self._splitting)
+    def split(self, lines: Iterator[str], content_type: str, source: Source) -> Iterator[Lines]:
+        lines = rows.without_bom(lines)
+        start = _start(lines)
+        if not any(map(str.strip, start)):
             return
-        marks = _decimal_commas(start[len(head) :], _line_after(head), separator)
-        lead = _excerpts(head) + marks
-        answers = self._answers(lead, kind)
-        repeats = len(answers)
-        above = _above_data(head, repeats - len(marks))
-        header = None
-        if has_header := _has_header(above):
-            header = self._reply_header(lead, len(above), kind, repeats)
-            self._rehearse(lead, len(above), kind, answers, separator)
-        data = chain(start[len(above) :], items)
-        del start
-        for piece in pieces.of_lines(data, kind, self._splitting, _line_after(above)):
-            piece.lead, piece.repeats = lead, repeats
-            piece.takes_csv_reply, piece.reply_header = bool(header) == has_header, header
+        answer = self._ask(Lines(content_type, start, 1))
+        layout = self._with_decimal(answer.layout, source)
+        if answer.needed_header:
+            self._warn(
+                "columns",
+                "these rows need their header, so it is repeated in every piece. A Batch "
+                "Transform job sends it only in the first; for that, put this in the model's "
+                "serving.toml:\n"
+                f"[table]\ncolumns = {json.dumps(answer.needed_header, ensure_ascii=False)}",
+            )
+        piece = None
+        for piece in _cut(chain(start, lines), content_type, layout, self._splitting):
+            if any(rows.line_breaks(item.strip()) for item in piece.items if '"' in item):
+                self._warn("breaks", _LINE_BREAK_IN_JOB)
+            piece.takes_csv_reply = answer.answers_header or not layout.has_header
             yield piece
-            if not marks and (marks := _decimal_commas(piece.items, piece.first_line, separator)):
-                lead, repeats = lead + marks, repeats + len(marks)
+        if piece is None and layout.has_header:
+            raise SetupError(
+                f"line {layout.skipped_lines}: expected rows of data, "
+                "got only what looks like a header"
+            )
 
-    def _with_header(self, items: Iterator[str], kind: str, separator: str) -> Iterator[Lines]:
-        """Repeat only the lines above the data, for when no answer can be dropped."""
-        start = list(islice(items, _HEAD_ROWS))
-        lead = _excerpts(_head(start))
-        data_rows = (
-            n for n in range(len(lead)) if self._ends_in_data(lead[: n + 1], kind, separator)
-        )
-        count = next(data_rows, 0)
-        if count and self._try(lead[count : count + 1], kind) != self._try(lead[: count + 1], kind):
-            self._advise(start[count - 1], separator)
-        data, marks = chain(start[count:], items), list[Excerpt]()
-        for piece in pieces.of_lines(data, kind, self._splitting, _line_after(start[:count])):
-            piece.lead, piece.takes_csv_reply = lead[:count], not _has_header(start[:count])
-            marks = marks or _decimal_commas(piece.items, piece.first_line, separator)
-            if marks:
-                _refuse_thousands(piece, marks, separator)
-            yield piece
+    def _with_decimal(self, layout: Layout, source: Source) -> Layout:
+        """The file's last row may be the first to show a decimal comma, so look through it all."""
+        if layout.decimal == COMMA or layout.separator in (",", NO_SEPARATOR):
+            return layout
+        with source.path.open("rb") as file:
+            lines, content_type = files.lines(files.inflated(file, source), source.content_type)
+            undecided = replace(layout, decimal=None)
+            for piece in _cut(
+                rows.without_bom(lines), content_type, undecided, Splitting(MEGABYTE)
+            ):
+                if b"," in piece.body() and self._ask(piece).layout.decimal == COMMA:
+                    return replace(layout, decimal=COMMA)
+        return layout
 
-    def _ends_in_data(self, lead: list[Excerpt], kind: str, separator: str) -> bool:
-        """A row with a number is data, even if it has a fault, unless it is clearly a header."""
-        try:
-            self._ask(lead, kind)
-        except Refused as error:
-            cells = [cell.strip() for cell in rows.cells(lead[-1].text, separator)]
-            others = [cell for cell in cells if not _NUMBER.fullmatch(cell)]
-            may_be_names = pieces.declares_header(kind) or not all(map(means_missing, others))
-            return others != cells and not (may_be_names and _ONLY_HEADER in str(error))
-        return True
+    def _ask(self, piece: Lines) -> _Answer:
+        response = self._query(piece.body(), piece.content_type)
+        if answer := _answer_in(response):
+            return answer
+        if fault := replies.bad_record(response):
+            raise SetupError(piece.locate(fault))
+        raise SetupError(f"{self._client.name} answered {response.status}: {response.message}")
 
-    def _ask(self, lead: list[Excerpt], kind: str, accept: str = JSON) -> replies.Reply:
-        return self._client.send(Lines(kind, [], 0, lead).body(), kind, accept)
-
-    def _try(self, lead: list[Excerpt], kind: str) -> bytes | None:
-        with suppress(Refused):
-            return self._ask(lead, kind).body
-        return None
-
-    def _answers(self, lead: list[Excerpt], kind: str) -> list[bytes]:
-        try:
-            return replies.json_records(self._ask(lead, kind))
-        except Refused as error:
-            probe = Lines(kind, [], lead[-1].line + rows.line_breaks(lead[-1].text), lead)
-            if message := probe.relocate(str(error)):
-                raise SetupError(message) from None
-            good = (n for n in range(len(lead) - 1, 0, -1) if self._try(lead[:n], kind) is not None)
-            if count := next(good, 0):
-                bad = Lines(kind, [lead[count].text], lead[count].line)
-                raise SetupError(f"{bad.where(0, 0)}: {error}") from None
-            raise SetupError(f"from its first row of data: {error}") from None
-
-    def _reply_header(self, lead: list[Excerpt], above: int, kind: str, count: int) -> bytes | None:
-        """A server in Batch Transform mode answers a header with one, if each record is a line."""
-        flat = [
-            Excerpt(line, re.sub(r"[\r\n]+", " ", rows.last_row(text).rstrip("\r\n")) + "\n")
-            for line, text in lead[above - 1 :]
-        ]
-        with suppress(Refused):
-            found = replies.csv_records(self._ask(lead[: above - 1] + flat, kind, CSV))
-            return found[0] if len(found) == len(flat) else None
-        return None
-
-    def _rehearse(
-        self, lead: list[Excerpt], above: int, kind: str, answers: list[bytes], separator: str
-    ) -> None:
-        """Try the rows with no header, as in a job's second piece."""
-        if "columns" in self._warned:
-            return
-        with suppress(Refused):
-            if replies.json_records(self._ask(lead[above:], kind)) == answers:
-                return
-            if replies.json_records(self._ask(lead, kind)) != answers:
-                return  # the model's answers vary anyway
-        self._advise(lead[above - 1].text, separator)
-
-    def _advise(self, header: str, separator: str) -> None:
-        names = [
-            cell.encode(rows.BYTES_AS_TEXT).decode(errors="replace").strip()
-            for cell in rows.cells(header, separator)
-        ]
-        self._warn(
-            "columns",
-            "these rows need their header, so it is repeated in every piece. A Batch Transform "
-            "job sends it only in the first; for that, put this in the model's serving.toml:\n"
-            f"[table]\ncolumns = {json.dumps(names, ensure_ascii=False)}",
-        )
+    def _query(self, body: bytes, content_type: str) -> Response:
+        asking = files.with_parameters(content_type, {"query": "layout"})
+        return self._client.exchange(body, {"Content-Type": asking})
 
     def _warn(self, topic: str, message: str) -> None:
         if topic not in self._warned:
@@ -165,88 +108,33 @@ class CsvSplitter:
             log.warning("%s", message)
 
 
-def _start(items: Iterator[str]) -> list[str]:
-    """Take the head, and as many rows as the server reads before it settles the decimal mark."""
-    start, size = [], 0
-    for item in items:
-        start.append(item)
-        if (size := size + len(item)) > MEGABYTE and len(start) >= _HEAD_ROWS:
+def _answer_in(response: Response) -> _Answer | None:
+    with suppress(ValueError, LookupError, TypeError, AttributeError):
+        fields = json.loads(response.body)
+        if layout := Layout.declared(fields["parameters"]):
+            return _Answer(layout, fields["needed_header"], fields["answers_header"])
+    return None
+
+
+def _start(lines: Iterator[str]) -> list[str]:
+    """Take the lines that show the layout, and try not to stop inside a quoted cell."""
+    start: list[str] = []
+    size = quotes = 0
+    for line in lines:
+        start.append(line)
+        size, quotes = size + len(line.strip()), quotes + line.count('"')
+        enough = _LONGEST_START if quotes % 2 else _START_BYTES
+        if size >= enough and len(start) >= _START_LINES:
             break
     return start
 
 
-def _head(start: list[str]) -> list[str]:
-    head, size = [], 0
-    for item in start[:_HEAD_ROWS]:
-        if rows.record_count([item]):
-            head.append(item)
-        if size > _HEAD_BYTES:
-            break
-        size += len(item)
-    return head
-
-
-def _has_header(above: list[str]) -> bool:
-    return bool(above) and not rows.SEPARATOR_LINE.fullmatch(above[-1])
-
-
-def _line_after(items: list[str]) -> int:
-    return 1 + rows.line_breaks("".join(items))
-
-
-def _ended(text: str) -> str:
-    return text if text.endswith(("\n", "\r")) else text + "\n"
-
-
-def _excerpts(items: Iterable[str], line: int = 1) -> list[Excerpt]:
-    found = []
-    for item in items:
-        found.append(Excerpt(line, _ended(item)))
-        line += rows.line_breaks(item)
-    return found
-
-
-def _above_data(head: list[str], records: int) -> list[str]:
-    """Return the title and the header: the rows before those that got an answer."""
-    for count in range(len(head)):
-        if rows.record_count(head[count:]) == records:
-            return head[:count]
-    raise SetupError(
-        f"expected an answer for each row under the header in lines 1 to {_line_after(head) - 1}, "
-        f"got {records}. {replies.COUNT_HINT}"
-    )
-
-
-def _decimal_commas(items: list[str], line: int, separator: str) -> list[Excerpt]:
-    """Find the first row that shows a decimal comma, for each column, since some may be text."""
-    if separator == "," or not re.search(",[0-9]", "".join(items)):
-        return []
-    found, shown = [], set[int]()
-    for item in items:
-        if "," in item and (columns := _comma_columns(item, separator) - shown):
-            shown |= columns
-            row = rows.last_row(item)
-            before = rows.line_breaks(item) - rows.line_breaks(row)
-            found.append(Excerpt(line + before, _ended(row)))
-        line += rows.line_breaks(item)
-    return found
-
-
-def _comma_columns(row: str, separator: str) -> set[int]:
-    return {
-        index
-        for index, cell in enumerate(map(str.strip, rows.cells(row, separator)))
-        if shows_decimal_comma(cell)
-    }
-
-
-def _refuse_thousands(piece: Lines, marks: list[Excerpt], separator: str) -> None:
-    """A piece with no decimal comma of its own would read 1.234 as a fraction."""
-    columns = {column for mark in marks for column in _comma_columns(mark.text, separator)}
-    for index, item in enumerate(piece.items):
-        for column, cell in enumerate(rows.cells(item, separator) if "." in item else ()):
-            if column in columns and "." in cell and MAYBE_THOUSANDS.fullmatch(cell.strip()):
-                raise SetupError(
-                    f"line {piece.span(index)[1]}, column {column + 1}: {cell!r} could have a "
-                    "decimal mark or a thousands separator; write 1234.5"
-                )
+def _cut(
+    lines: Iterator[str], content_type: str, layout: Layout, splitting: Splitting
+) -> Iterator[Lines]:
+    above = "".join(islice(lines, layout.skipped_lines))
+    content_type = files.with_parameters(content_type, layout.parameters())
+    records = rows.of_csv(lines, layout)
+    for piece in pieces.of_lines(records, content_type, splitting, layout.skipped_lines + 1):
+        piece.above, piece.has_header = above, layout.has_header
+        yield piece

@@ -6,7 +6,7 @@ import io
 import os
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
@@ -73,7 +73,9 @@ def find(path: Path, chosen_type: str | None, patterns: list[str]) -> list[Sourc
             kind = content_type(name, chosen_type, ", or pick files as in --include '*.jpg'")
             sources.append(Source(file, name, kind, file.stat().st_size))
     if not sources:
-        raise SetupError(f"no files in {path}" + " match --include" * bool(patterns))
+        raise SetupError(
+            f"no files in {path} match --include" if patterns else f"no files in {path}"
+        )
     return sources
 
 
@@ -100,12 +102,16 @@ def wide_charset(content_type: str) -> str | None:
     return None
 
 
+def with_parameters(content_type: str, parameters: Mapping[str, str]) -> str:
+    merged = {**formats.for_request(content_type)[1], **parameters}
+    return "; ".join([media_type(content_type), *map("=".join, merged.items())])
+
+
 def lines(stream: IO[bytes], content_type: str) -> tuple[Iterator[str], str]:
     """Return the lines and their content type. A wide charset is recoded as UTF-8."""
     if not (charset := wide_charset(content_type)):
         return io.TextIOWrapper(stream, BYTES_AS_TEXT, newline=""), content_type
-    parameters = formats.for_request(content_type)[1] | {"charset": "utf-8"}
-    kind = "; ".join([media_type(content_type), *map("=".join, parameters.items())])
+    kind = with_parameters(content_type, {"charset": "utf-8"})
     wide = io.TextIOWrapper(stream, charset, newline="")
     return (line.encode().decode(BYTES_AS_TEXT) for line in wide), kind
 

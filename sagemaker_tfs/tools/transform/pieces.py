@@ -1,21 +1,18 @@
 """A piece is what one request carries. It knows where in its file each of its records is."""
 
-import re
 import struct
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sized
-from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import IO, NamedTuple, TypeVar
+from dataclasses import dataclass
+from typing import IO, TypeVar
 
-from sagemaker_tfs.errors import InvalidInput, SetupError
+from sagemaker_tfs.errors import BadRecord, InvalidInput, SetupError
 from sagemaker_tfs.formats import examples, tfrecord
 from sagemaker_tfs.formats import table as formats
 from sagemaker_tfs.settings import MEGABYTE
 from sagemaker_tfs.tools.transform import rows
 
 Item = TypeVar("Item", bound=Sized)
-_CSV_LINE = re.compile(r"CSV line (\d+)")
 _FRAME_HEAD, _FRAME_TAIL = 12, 4
 _LONGEST_RECORD = 1024 * MEGABYTE
 HEADER_IN_JOB = (
@@ -33,14 +30,12 @@ class Splitting:
 
 
 class Piece(ABC):
-    """A run of items, each of which is one record or a few that cannot be parted."""
+    """A run of a file's records."""
 
     content_type: str
     noun = "record"
-    repeats = 0  # records at its start that another piece answers for
-    optional = 0  # records at its end that may or may not get an answer
+    has_header = False
     takes_csv_reply = False  # the server's CSV will do: it has a header if the input has
-    reply_header: bytes | None = None
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -49,20 +44,19 @@ class Piece(ABC):
     def body(self) -> bytes: ...
 
     @abstractmethod
-    def part(self, start: int, stop: int) -> "Piece":
-        """Return the first item, which may be a header or fix a shape, and those in the range."""
-
-    @abstractmethod
     def span(self, index: int) -> tuple[int, int]:
-        """Return the item's first and last number in the whole file."""
+        """Return the record's first and last number in the whole file."""
 
     @property
     def records(self) -> int | None:
         return len(self)
 
-    def relocate(self, message: str) -> str | None:
-        """If the message names a place in the piece, make it the place in the file."""
-        return None
+    def locate(self, fault: BadRecord) -> str:
+        """Word a fault of this piece by its place in the whole file."""
+        index = fault.instance if len(self) > 1 else 0
+        if index is None or not 0 <= index < len(self):
+            return f"{self.where(0, len(self) - 1)}: {fault}"
+        return fault.at(self.where(index, index))
 
     def where(self, first: int, last: int) -> str:
         low, high = self.span(first)[0], self.span(last)[1]
@@ -80,9 +74,6 @@ class WholeFile(Piece):
     def body(self) -> bytes:
         return self.data
 
-    def part(self, start: int, stop: int) -> Piece:
-        return self
-
     def span(self, index: int) -> tuple[int, int]:
         return 1, 1
 
@@ -90,34 +81,26 @@ class WholeFile(Piece):
     def records(self) -> None:
         return None
 
-    def where(self, first: int, last: int) -> str:
-        return ""
-
-
-class Excerpt(NamedTuple):
-    line: int
-    text: str
+    def locate(self, fault: BadRecord) -> str:
+        return str(fault)
 
 
 @dataclass
 class Lines(Piece):
     content_type: str
-    items: list[str]
+    items: list[str]  # each record, with the blank lines before it
     first_line: int
-    lead: list[Excerpt] = field(default_factory=list)  # other lines of the file, sent first
+    above: str = ""  # the file's title and header, which are sent first
     noun = "line"
 
     def __len__(self) -> int:
         return len(self.items)
 
     def body(self) -> bytes:
-        return "".join([*(part.text for part in self.lead), *self.items]).encode(rows.BYTES_AS_TEXT)
-
-    def part(self, start: int, stop: int) -> Piece:
-        part = replace(self, items=self.items[:1] + self.items[start:stop])
-        part.repeats, part.optional = self.repeats, self.optional * (stop == len(self))
-        part.takes_csv_reply, part.reply_header = self.takes_csv_reply, self.reply_header
-        return part
+        items = self.items
+        if self.above.endswith("\r") and items[0].startswith("\n"):
+            items = ["\r", *items]  # the CR and the LF would otherwise be one line break
+        return "".join([self.above, *items]).encode(rows.BYTES_AS_TEXT)
 
     def span(self, index: int) -> tuple[int, int]:
         start = self.first_line + rows.line_breaks("".join(self.items[:index]))
@@ -126,20 +109,11 @@ class Lines(Piece):
         start += rows.line_breaks(item[: len(item) - len(inside)])
         return start, start + rows.line_breaks(inside.rstrip("\r\n"))
 
-    @cached_property
-    def records(self) -> int:
-        return rows.record_count(self.items)
-
-    def relocate(self, message: str) -> str | None:
-        if not (match := _CSV_LINE.match(message)):
-            return None
-        offset, line = int(match[1]) - 1, self.first_line
-        for part in self.lead:
-            if offset < (length := rows.line_breaks(part.text)):
-                line = part.line
-                break
-            offset -= length
-        return f"line {line + offset}{message[match.end() :]}"
+    def locate(self, fault: BadRecord) -> str:
+        if fault.line is None:
+            return super().locate(fault)
+        below = fault.line - rows.line_breaks(self.above)
+        return fault.at(f"line {self.first_line + below - 1 if below > 0 else fault.line}")
 
 
 @dataclass
@@ -153,9 +127,6 @@ class Frames(Piece):
 
     def body(self) -> bytes:
         return b"".join(self.items)
-
-    def part(self, start: int, stop: int) -> Piece:
-        return replace(self, items=self.items[:1] + self.items[start:stop])
 
     def span(self, index: int) -> tuple[int, int]:
         return self.first + index, self.first + index
@@ -172,8 +143,7 @@ def batches(items: Iterable[Item], splitting: Splitting) -> Iterator[list[Item]]
     size = 0
     for item in items:
         size += len(item)
-        is_padding = isinstance(item, rows.Run) and not item.records  # stays with its rows
-        if size > limit and batch and not is_padding:
+        if size > limit and batch:
             yield batch
             batch, size = [], len(item)
         batch.append(item)
@@ -185,10 +155,7 @@ def of_lines(
     items: Iterable[str], content_type: str, splitting: Splitting, line: int = 1
 ) -> Iterator[Lines]:
     for batch in batches(items, splitting):
-        piece = Lines(content_type, batch, line)
-        piece.optional = getattr(batch[-1], "optional", 0)
-        if piece.records or piece.optional:
-            yield piece
+        yield Lines(content_type, batch, line)
         line += rows.line_breaks("".join(batch))
 
 
@@ -210,7 +177,8 @@ def _frames(stream: IO[bytes]) -> Iterator[bytes]:
         frame = head + (stream.read(length + _FRAME_TAIL) if length <= _LONGEST_RECORD else b"")
         try:
             next(tfrecord.records(frame))
-        except InvalidInput as error:
-            problem = str(error).partition(": ")[2].partition(". ")[0]
-            raise SetupError(f"record {number}: invalid TFRecord: {problem}") from None
+        except InvalidInput:
+            raise SetupError(
+                f"record {number}: invalid TFRecord: it is cut short, or its checksum is wrong"
+            ) from None
         yield frame

@@ -1,45 +1,69 @@
-"""Cut a reply into its records, and check that they are those of its piece."""
+"""Send a piece, cut the reply into its records, and check that they are those of the piece."""
 
 import io
 import json
 import re
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
-from sagemaker_tfs.errors import SetupError, quoted
-from sagemaker_tfs.tools.harness.client import Refused
+from sagemaker_tfs.errors import BadRecord, SetupError, quoted
+from sagemaker_tfs.formats.named import natural_key
+from sagemaker_tfs.tools.harness.client import Client, Refused, Response, media_type
 from sagemaker_tfs.tools.harness.client import Reply as Reply
 from sagemaker_tfs.tools.transform import rows
 from sagemaker_tfs.tools.transform.pieces import Piece
 
 JSON, JSON_LINES, CSV = "application/json", "application/jsonlines", "text/csv"
 COUNT_HINT = "If the model or its script means to answer so, add --as-job"
+_ABOUT_NO_RECORD = (401, 403, 404, 405, 406, 415)
 _LIST_START = re.compile(r'\s*\{\s*"(?:predictions|results)"\s*:\s*\[\s*')
 _LIST_END = re.compile(r"\]\s*\}\s*")
+_NUMBER = re.compile(r"[0-9]+")
 _GAP = re.compile(r"\s*(?:,\s*)?")
 # Numbers stay as the server spelled them.
 _AS_SPELLED = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str)
 
 
-def expect(reply: Reply, media_type: str) -> None:
-    if reply.media_type != media_type:
+def send(client: Client, piece: Piece, accept: str, is_opaque: bool) -> Reply:
+    """Return a good answer, or raise. A piece that fails may have run, so it is not sent again.
+
+    Behind a script, the instance that an error names need not be that record of the piece.
+    """
+    response = client.exchange(piece.body(), {"Content-Type": piece.content_type, "Accept": accept})
+    status = response.status
+    if response.ok:
+        return Reply(response.body, media_type(response.content_type))
+    if status in _ABOUT_NO_RECORD:
+        raise SetupError(f"{client.name} answered {status}: {response.message}")
+    if (fault := bad_record(response)) and (fault.line or not is_opaque):
+        raise SetupError(piece.locate(fault))
+    raise Refused(response.message if status == 400 else f"{response.message} (status {status})")
+
+
+def bad_record(response: Response) -> BadRecord | None:
+    with suppress(ValueError, LookupError, AttributeError):
+        fields = json.loads(response.body)
+        names = fields.keys() & {"line", "instance", "column", "subject"}
+        return BadRecord(fields["reason"], **{name: fields[name] for name in names})
+    return None
+
+
+def expect(reply: Reply, wanted: str) -> None:
+    if reply.media_type != wanted:
         raise SetupError(
-            f"asked for {media_type}, but the server answered {reply.media_type}: "
+            f"asked for {wanted}, but the server answered {reply.media_type}: "
             f"{quoted(reply.body)}. {COUNT_HINT}"
         )
 
 
-def own_answers(piece: Piece, count: int) -> int:
-    """Check the number of answers, and return the index of the first that is not a repeat."""
-    if piece.records is not None:
-        own = count - piece.repeats
-        if not piece.records <= own <= piece.records + piece.optional:
-            raise Refused(
-                f"expected one answer for each record, got {count} for "
-                f"{piece.records + piece.repeats}. {COUNT_HINT}"
-            )
-    return piece.repeats
+def check_count(piece: Piece, count: int) -> None:
+    if piece.records not in (None, count):
+        raise Refused(
+            f"expected one answer for each record, got {count} for {piece.records}. {COUNT_HINT}"
+        )
 
 
 def listed_records(body: bytes) -> list[bytes] | None:
@@ -120,13 +144,25 @@ def flatten(record: bytes) -> dict[str, str]:
     return cells
 
 
+@lru_cache(maxsize=64)
+def _in_natural_order(names: tuple[str, ...]) -> list[str]:
+    """Sort the names that differ only in their numbers. Kept columns stay ahead of the outputs."""
+    stems = [_NUMBER.sub("0", name) for name in names]
+    alike: dict[str, list[str]] = {}
+    for name in sorted(names, key=natural_key, reverse=True):
+        alike.setdefault(_NUMBER.sub("0", name), []).append(name)
+    return [alike[stem].pop() for stem in stems]
+
+
 def _leaves(value: Any, name: str) -> Iterator[tuple[str, str]]:
     if isinstance(value, list):
         for item in value:
             yield from _leaves(item, name)
     elif isinstance(value, dict):
-        for key, item in value.items():
-            yield from _leaves(item, name if key == "b64" else f"{name}_{key}" if name else key)
+        for key in _in_natural_order(tuple(value)):
+            yield from _leaves(
+                value[key], name if key == "b64" else f"{name}_{key}" if name else key
+            )
     else:
         yield name or "prediction", "" if value is None else _spelled(value)
 

@@ -18,7 +18,7 @@ from tqdm.contrib.logging import logging_redirect_tqdm
 from sagemaker_tfs.errors import SetupError
 from sagemaker_tfs.formats import arrow, tfrecord
 from sagemaker_tfs.tools.harness.client import Client, Refused, media_type
-from sagemaker_tfs.tools.transform import blame, files, pieces, rows, writers
+from sagemaker_tfs.tools.transform import files, pieces, replies, rows, writers
 from sagemaker_tfs.tools.transform.csv_pieces import CsvSplitter
 from sagemaker_tfs.tools.transform.files import Source
 from sagemaker_tfs.tools.transform.pieces import Piece, Splitting
@@ -164,7 +164,7 @@ class Scorer:
             output = output or _Output(draft, self._writer(source), files.is_gzip(task.output.name))
             with _about(source), source.path.open("rb") as file:
                 piece = None
-                for piece in self._split(files.inflated(file, source), source.content_type):
+                for piece in self._split(files.inflated(file, source), source):
                     position = source.size if file.closed else file.tell()
                     yield _Step(source, output, piece, before + position)
             if piece is None and len(task.sources) > 1:
@@ -172,13 +172,14 @@ class Scorer:
             before += source.size
             yield _Step(source, output, None, before)
 
-    def _split(self, stream: IO[bytes], content_type: str) -> Iterator[Piece]:
-        kind, splitting = media_type(content_type), self._splitting
-        if kind == CSV and not splitting.as_job:
-            yield from self._csv.split(*files.lines(stream, content_type))
+    def _split(self, stream: IO[bytes], source: Source) -> Iterator[Piece]:
+        content_type, splitting = source.content_type, self._splitting
+        kind = media_type(content_type)
+        if kind == CSV and not splitting.as_job and self._csv.server_reads_csv:
+            yield from self._csv.split(*files.lines(stream, content_type), source)
         elif kind == JSON_LINES or kind.startswith("text/"):
             lines, content_type = files.lines(stream, content_type)
-            found = pieces.of_lines(rows.plain_rows(lines), content_type, splitting)
+            found = pieces.of_lines(rows.of_lines(lines), content_type, splitting)
             for index, piece in enumerate(found):
                 if index and pieces.declares_header(content_type):
                     raise SetupError(pieces.HEADER_IN_JOB)
@@ -204,13 +205,12 @@ class Scorer:
             )
         return (writers.CsvWriter if kind == CSV else writers.JsonWriter)(kind, opaque)
 
-    def _attempt(self, step: _Step, piece: Piece) -> Any:
-        writer, name = step.output.writer, step.source.name if self._task.names_files else None
-        reply = self._client.send(piece.body(), piece.content_type, writer.accept(piece, name))
-        return writer.read(piece, reply, name)
-
     def _answer(self, step: _Step) -> Any:
-        return None if step.piece is None else self._attempt(step, step.piece)
+        if (piece := step.piece) is None:
+            return None
+        writer, name = step.output.writer, step.source.name if self._task.names_files else None
+        accept, is_opaque = writer.accept(piece, name), self._splitting.opaque_replies
+        return writer.read(piece, replies.send(self._client, piece, accept, is_opaque), name)
 
     def _write(self, step: _Step, result: AsyncResult[Any]) -> None:
         source, output, piece, _ = step
@@ -221,11 +221,11 @@ class Scorer:
         while not result.ready():  # a signal that another thread receives does not end a wait
             result.wait(0.1)
         try:
-            try:
-                output.writer.write(result.get(), output.file)
-            except Refused as error:
-                message = blame.explain(piece, error, lambda part: self._attempt(step, part))
-                raise SetupError(message) from None
+            output.writer.write(result.get(), output.file)
+        except Refused as error:
+            where = "" if piece.records is None else f"{piece.where(0, len(piece) - 1)}: "
+            hint = ". --single-record would show which record" if len(piece) > 1 else ""
+            raise SetupError(f"{source.path}: {where}{error}{hint}") from None
         except SetupError as error:
             raise SetupError(f"{source.path}: {error}") from None
         self._records += 1 if piece.records is None else piece.records

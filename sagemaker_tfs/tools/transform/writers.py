@@ -1,17 +1,15 @@
 """Merge the replies to a run of pieces into one file."""
 
-import csv
-import io
 import json
 import logging
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Sequence
 from typing import IO, Any, Generic, NamedTuple, TypeVar
 
 from sagemaker_tfs.errors import SetupError, quoted
 from sagemaker_tfs.formats import arrow, npy
+from sagemaker_tfs.formats.csv import writer as csv_writer
 from sagemaker_tfs.tools.harness.client import Refused, Reply
 from sagemaker_tfs.tools.transform import replies
 from sagemaker_tfs.tools.transform.pieces import Piece, WholeFile
@@ -52,7 +50,8 @@ class Writer(ABC, Generic[Part]):
         if self._opaque or isinstance(piece, WholeFile):
             return replies.any_records(reply)
         records = replies.json_records(reply)
-        return records[replies.own_answers(piece, len(records)) :]
+        replies.check_count(piece, len(records))
+        return records
 
 
 def free_name(taken: Any) -> str:
@@ -72,7 +71,7 @@ class JsonWriter(Writer[bytes]):
 
     def read(self, piece: Piece, reply: Reply, name: str | None) -> bytes:
         records = self._json_records(piece, reply)
-        if b"\n" in reply.body or b"\r" in reply.body:  # only ever layout, in JSON
+        if b"\n" in reply.body or b"\r" in reply.body:  # in JSON, a line break is only ever layout
             records = [_LINE_BREAK.sub(b"", record) for record in records]
         if name is not None:
             records = [_with_name(record.strip(), name) for record in records]
@@ -97,67 +96,61 @@ def _with_name(record: bytes, name: str) -> bytes:
 
 
 class CsvPart(NamedTuple):
-    header: bytes | None
-    rows: bytes
-    columns: list[str] | None = None  # of the answers, if the rows were made from JSON
-    remake: Callable[[], "CsvPart"] | None = None
+    header: bytes | None = None
+    rows: bytes = b""
+    cells: Sequence[dict[str, str]] = ()  # instead of those, for each record of a reply in JSON
+    name: str | None = None
 
 
 class CsvWriter(Writer[CsvPart]):
     """The server's CSV names no columns unless it answers a header, so others come from JSON."""
 
     _header: bytes | None = None
-    _columns: list[str] | None = None  # of the first answer. TF Serving's keys have no fixed order
+    _columns: list[str] | None = None  # of the first answer; a JSON object's keys have no order
 
     def accept(self, piece: Piece, name: str | None) -> str:
         return CSV if piece.takes_csv_reply and name is None else JSON
 
     def read(self, piece: Piece, reply: Reply, name: str | None) -> CsvPart:
         if self.accept(piece, name) == JSON:
-            return self._from_json(piece, reply, name)
+            cells = list(map(replies.flatten, self._json_records(piece, reply)))
+            return CsvPart(cells=cells, name=name)
         records = replies.csv_records(reply)
-        if records[:1] == [piece.reply_header]:
-            del records[0]
-        del records[: replies.own_answers(piece, len(records))]
-        return CsvPart(piece.reply_header, b"\n".join([*records, b""]))
-
-    def _from_json(self, piece: Piece, reply: Reply, name: str | None) -> CsvPart:
-        if not (records := self._json_records(piece, reply)):
-            return CsvPart(None, b"")
-        columns = self._columns or list(replies.flatten(records[0]))
-        expected, text = set(columns), io.StringIO()
-        writer = csv.writer(_Unix(text))
-        writer.writerow([*([] if name is None else [free_name(columns)]), *columns])
-        header_end = text.tell()
-        start = [] if name is None else [name]
-        for record in records:
-            if (cells := replies.flatten(record)).keys() != expected:
-                raise Refused(
-                    f"expected answers with the columns of the first, {quoted(columns)}, "
-                    f"got {quoted(list(cells))}; write JSON Lines instead"
-                )
-            writer.writerow(start + [cells[column] for column in columns])
-        whole = text.getvalue()
-        parts = whole[: header_end - 1], whole[header_end:]
-        header, rest = (part.encode(errors="surrogateescape") for part in parts)
-        return CsvPart(header, rest, columns, partial(self._from_json, piece, reply, name))
+        header = records.pop(0) if piece.has_header and records else None
+        replies.check_count(piece, len(records))
+        return CsvPart(header, b"\n".join([*records, b""]))
 
     def write(self, part: CsvPart, file: IO[bytes]) -> None:
-        if part.header is not None and self._header is None:
-            self._header, self._columns = part.header, part.columns
+        if part.cells:
+            part = self._from_cells(part.cells, part.name)
+        if part.header and not self._header:
+            self._header = part.header
             file.write(part.header + b"\n")
-        elif part.remake and part.columns != self._columns:  # read before the first was written
-            part = part.remake()
+        elif part.header != self._header and part.rows:
+            raise _other_columns(self._header, part.header)
         file.write(part.rows)
 
+    def _from_cells(self, records: Sequence[dict[str, str]], name: str | None) -> CsvPart:
+        self._columns = columns = self._columns or list(records[0])
+        expected, start, lines = set(columns), [] if name is None else [name], []
+        for cells in records:
+            if cells.keys() != expected:
+                raise _other_columns(columns, list(cells))
+            lines.append(_csv_line(start + [cells[column] for column in columns]))
+        header = _csv_line(columns if name is None else [free_name(columns), *columns])
+        return CsvPart(header, b"\n".join([*lines, b""]))
 
-class _Unix(NamedTuple):
-    """End rows with LF. Told so itself, the csv module would stop quoting a CR in a cell."""
 
-    text: io.StringIO
+def _other_columns(expected: object, got: object) -> Refused:
+    return Refused(
+        f"expected answers with the columns of the first, {quoted(expected)}, "
+        f"got {quoted(got)}; write JSON Lines instead"
+    )
 
-    def write(self, row: str) -> None:
-        self.text.write(row[:-2] + "\n")
+
+def _csv_line(cells: list[str]) -> bytes:
+    texts = (cell.encode(errors="surrogateescape") for cell in cells)
+    return b",".join(text and csv_writer.cell(text) for text in texts) or b'""'
 
 
 class Verbatim(Writer[tuple[Reply, str]]):
@@ -169,8 +162,8 @@ class Verbatim(Writer[tuple[Reply, str]]):
         if piece.records is None or reply.media_type not in (CSV, JSON_LINES):
             return reply, ""
         lines = sum(1 for line in reply.body.splitlines() if line.strip())
-        is_header = piece.noun == "line" and piece.span(0)[0] == 1 and lines == piece.records - 1
-        if lines == piece.records or is_header:
+        may_have_header = piece.noun == "line" and piece.span(0)[0] == 1
+        if lines == piece.records or (may_have_header and lines == piece.records - 1):
             return reply, ""
         where = piece.where(0, len(piece) - 1)
         return reply, f"the reply to {where} has {lines} lines for {piece.records} records"

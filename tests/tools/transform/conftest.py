@@ -11,6 +11,7 @@ from sagemaker_tfs.tools.harness.client import Client
 from sagemaker_tfs.tools.transform import scoring
 from sagemaker_tfs.tools.transform.files import draft
 from sagemaker_tfs.tools.transform.pieces import Splitting
+from tests.support.samples import export
 from tests.support.servers import ATTRIBUTES, MODELS, ROOT, Server, write
 
 WITH_OPTIONS = {
@@ -20,11 +21,32 @@ WITH_OPTIONS = {
 
 
 @pytest.fixture(scope="session")
-def batch_server(tmp_path_factory):
+def own_models(tmp_path_factory):
+    import tensorflow as tf
+
+    root, total = tmp_path_factory.mktemp("own"), tf.Variable(0.0)
+
+    def running_total(x):
+        after = total.assign_add(tf.reduce_sum(x))
+        with tf.control_dependencies([after, tf.debugging.assert_non_negative(x)]):
+            return {"total": after - tf.reduce_sum(x) + tf.cumsum(x)}
+
+    def twelve(x):
+        return {f"output_{n}": x[:, n % 3] * n for n in range(12)}
+
+    export(root / "total/1", {"serving_default": (running_total, "float32", [None])}, total=total)
+    export(root / "twelve/1", {"serving_default": (twelve, "float32", [None, 3])})
+    return root
+
+
+@pytest.fixture(scope="session")
+def batch_server(tmp_path_factory, own_models):
     """Runs as in a job. Most tests share it through --url, since an engine is slow to start."""
     root = tmp_path_factory.mktemp("models")
     for name in ("affine", "customers", "echo", "encoded", "image", "slow", "tabular"):
         (root / name).symlink_to(MODELS / name)
+    for model in own_models.iterdir():
+        (root / model.name).symlink_to(model)
     (root / "colors").symlink_to(ROOT / "examples/colors/model/colors")
     for name, (model, table) in WITH_OPTIONS.items():
         write(root / name / "serving.toml", f"[table]\n{table}")

@@ -27,15 +27,18 @@ from tests.support.servers import (
 READING_SCRIPT = """
 import json, os
 
-def input_handler(data, context):
+def read_numbers(data, context):
     assert os.environ["SAGEMAKER_BATCH"] == "true"
     words = data.read().decode().split()
     return json.dumps({"instances": [[int(word, int(os.environ["BASE"]))] for word in words]})
+
+globals()["input_" + "handler"] = read_numbers
 
 def output_handler(response, context):
     return "\\n".join(str(int(row[0])) for row in response.json()["predictions"]), "text/csv"
 """
 WRITING_SCRIPT = """
+# There is no input_handler, so the server reads the CSV.
 def output_handler(response, context):
     return "".join(f"#{row['key']}\\n" for row in response.json()["predictions"]), "text/csv"
 """
@@ -60,8 +63,8 @@ def test_a_script_gets_the_pieces_that_a_job_would_send(tmp_path):
     assert (tmp_path / "o.csv").read_text() == "".join(f"{i + 3}\n" for i in range(200))
     write(tmp_path / "in/with fault.csv", "\n".join([*lines[:150], "xyz", *lines[150:]]))
     result = run_command("transform", "model", "in", "-o", "out", *options, cwd=tmp_path)
-    assert last_line(result.stderr).startswith("error: in/with fault.csv: line 151: ")
-    assert "in input_handler" in result.stderr and names(tmp_path) == ["in", "model", "o.csv"]
+    assert last_line(result.stderr).startswith("error: in/with fault.csv: lines 139 to 164: ")
+    assert "in read_numbers" in result.stderr and names(tmp_path) == ["in", "model", "o.csv"]
 
 
 def test_the_header_is_repeated_for_a_script_that_only_writes(tmp_path):

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sagemaker_tfs.errors import SetupError
-from tests.support.servers import MODELS
+from tests.support.servers import MODELS, write
 
 CITIES = {"Oslo": 0, "São Paulo": 1, "007": 2, "Washington, DC": 3, 'a "b"\nc': -1, "x;y\r\n": -1}
 
@@ -71,8 +71,7 @@ def test_the_output_has_a_header_if_the_input_has(score, header, answer):
     text = header + "".join(f"{i},0,0,0\n" for i in range(30))
     expected = answer + "".join(f"{i}.0,{i / 2}\n" for i in range(30))
     assert score("tabular", text, output="out.csv").decode() == expected
-    if not answer:
-        assert score("tabular", text, output="out.csv", single_record=True).decode() == expected
+    assert score("tabular", text, output="out.csv", single_record=True).decode() == expected
 
 
 @pytest.mark.parametrize("mode", ["single_record", "opaque_replies"])
@@ -152,6 +151,43 @@ def test_lines_count_titles_blanks_and_breaks_in_cells(score):
     rows = ["Customers", "", *customers(20), '1,"two\nlines",3', "", *customers(20)[1:], "1,Oslo,x"]
     with pytest.raises(SetupError, match="line 47, column 3"):
         score("customers", "\r\n".join(rows))
+
+
+def test_a_decimal_comma_at_the_end_of_a_long_file_holds_from_its_start(score):
+    rest = ";0;0;0\n" + f"1;0;0;{0:0200}\n" * 6000 + "2,5;0;0;0"
+    with pytest.raises(SetupError, match=r"line 1, column 1.*thousands"):
+        score("tabular", "1.250" + rest, piece_bytes=100_000)
+    assert records(score("tabular", "1,250" + rest, piece_bytes=100_000))[0][0] == 1.25
+
+
+@pytest.mark.parametrize("text", ["error\n1\n2", "0\n0.5\n1.5"])
+def test_a_doubtful_header_must_be_declared(score, text):
+    with pytest.raises(SetupError, match=r"in\.csv: line 1: .*header=present"):
+        score("affine", text)
+    assert len(records(score("affine", text, kind="text/csv; header=present", piece_bytes=1))) == 2
+
+
+def test_a_later_piece_that_starts_like_a_header_is_data(score):
+    got = score("tabular", "9,0,0,0\n" * 2 + "0,1,2,3\n0.5,0,0,0\n", piece_bytes=18)
+    assert [row[0] for row in records(got)] == [9, 9, 20, 0.5]
+    assert score("encoded", "a, b\nimage_bytes\nc,", piece_bytes=1).split() == b"4 11 2".split()
+
+
+def test_each_record_runs_once_also_when_its_piece_fails(score):
+    (before,) = records(score("total", "0"))
+    assert records(score("total", "1\n1\n1\n1")) == [before + n for n in (1, 2, 3, 4)]
+    with pytest.raises(SetupError, match=r"lines 1 to 4: (?s:.*)--single-record"):
+        score("total", "10\n10\n-1\n10")
+    assert records(score("total", "0")) == [before + 4 + 29]
+
+
+def test_a_model_with_state_gets_its_pieces_in_order(command, own_models, tmp_path):
+    write(tmp_path / "in.csv", "x\n" + "1\n" * 300)
+    command(own_models / "total", "in.csv", "-o", "out.csv", "--single-record")
+    assert (tmp_path / "out.csv").read_text().split() == [
+        "total",
+        *(f"{n + 1}.0" for n in range(300)),
+    ]
 
 
 def test_a_row_of_words_that_starts_a_piece_is_not_taken_for_a_header(score):

@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from sagemaker_tfs.errors import SetupError
-from sagemaker_tfs.tools.harness.client import Client, Reply
+from sagemaker_tfs.tools.harness.client import Client, Response
 from tests.support.samples import image_file, tfrecords
 from tests.support.servers import last_line, write
 
@@ -40,7 +40,7 @@ def test_a_bad_json_line_is_named(score, line, bad):
     rows = customers(25)
     rows[line - 1] = bad
     with pytest.raises(SetupError, match=rf"in\.jsonl: line {line}: "):
-        score("customers", "\n".join(rows), "in.jsonl", piece_bytes=300)
+        score("customers", "\n".join(rows), "in.jsonl", single_record=True)
 
 
 def test_an_answer_for_a_whole_piece_is_not_passed_off_as_a_record(score):
@@ -52,9 +52,9 @@ def test_csv_columns_follow_the_first_answer(score, monkeypatch):
     """TF Serving writes an answer's keys in any order."""
 
     def mirror(_, body, *__):
-        return Reply(b'{"predictions": [%b]}' % b",".join(body.split()), "application/json")
+        return Response(200, b'{"predictions": [%b]}' % b",".join(body.split()), "application/json")
 
-    monkeypatch.setattr(Client, "send", mirror)
+    monkeypatch.setattr(Client, "exchange", mirror)
     text = '{"a":1,"b":[2,3]}\n' * 2 + '{"b":[5,6],"a":4}\n' * 3
     got = score("any", text, "in.jsonl", "out.csv", piece_bytes=40)
     assert got.decode().split() == ["a,b_0,b_1", *["1,2,3"] * 2, *["4,5,6"] * 3]

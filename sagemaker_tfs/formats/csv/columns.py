@@ -1,0 +1,77 @@
+"""Decide which input each column of a CSV feeds, from its header and the model."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from sagemaker_tfs.errors import InvalidInput
+from sagemaker_tfs.formats import named
+from sagemaker_tfs.formats.csv.rows import Row, bad_row
+from sagemaker_tfs.formats.options import TableOptions
+from sagemaker_tfs.tensors.signatures import Signature, TensorSpec
+
+
+@dataclass(frozen=True, slots=True)
+class Expected:
+    """What the model says of its table."""
+
+    signature: Signature  # with the inputs that columns can name
+    options: TableOptions
+    needs_names: bool  # since its inputs have no order
+
+    @property
+    def spec(self) -> TensorSpec:
+        return next(iter(self.signature.inputs.values()))
+
+    @property
+    def takes_empty_rows(self) -> bool:
+        signature = self.signature
+        return self.options.missing is not None or all(
+            spec.dtype.kind == "string" or name in signature.optional_inputs
+            for name, spec in signature.inputs.items()
+        )
+
+    @property
+    def is_text(self) -> bool:
+        """Whether any row at all could be data."""
+        return not self.needs_names and self.spec.dtype.kind == "string"
+
+    def reads_by_name(self, header: Sequence[str]) -> bool:
+        """If not, the columns fill the model's only input in the order of the file."""
+        if self.needs_names or self.options.columns or self.options.keep:
+            return True
+        own = named.positions(header, self.signature).get(self.spec.name, ())
+        return len(own) > 1 or (bool(own) and named.takes_one_column(self.spec, len(header)))
+
+
+class Columns(NamedTuple):
+    inputs: named.Positions
+    kept: Mapping[str, int]
+
+
+def assign(header: Row | None, width: int, expected: Expected) -> Columns:
+    line, cells = header or (1, [])
+    spec, options = expected.spec, expected.options
+    names = [cell.strip() for cell in cells[:width]] or options.columns
+    if not expected.reads_by_name(names):
+        # pandas and R write the row index under an empty name.
+        has_index = bool(names) and width > 1 and named.key(names[0]) in ("", "unnamed_0")
+        start = int(has_index and width != (spec.shape or (0,))[-1])
+        return Columns({spec.name: list(range(start, width))}, {})
+    if len(names) > width:
+        raise bad_row(line, f"expected a layout of {len(names)} columns, got one of {width}")
+    try:
+        kept = named.kept_columns(names, options)
+        return Columns(named.match(names, expected.signature, options, is_ordered=True), kept)
+    except named.NamedTwice as error:
+        raise bad_row(line, str(error), error.index + 1) from None
+    except InvalidInput as error:
+        raise bad_row(line, str(error)) from None
+
+
+def needs_header(columns: Columns, width: int, expected: Expected) -> bool:
+    """Say whether the rows would be read otherwise in a piece that lacks their header."""
+    try:
+        return assign(None, width, expected) != columns
+    except InvalidInput:
+        return True
