@@ -1,6 +1,7 @@
 """make fuzz: atheris on each parser that we wrote. Only a 4xx error may come out.
 
 The HTTP loop must give well-formed replies, and the same ones wherever its bytes are cut.
+Parquet and Arrow must never make pyarrow allocate much more than the limit on a body.
 """
 
 import argparse
@@ -15,10 +16,12 @@ from itertools import accumulate
 from pathlib import Path
 
 import atheris
+import pyarrow as pa
 
 with atheris.instrument_imports(include=["sagemaker_tfs"]):
     from sagemaker_tfs.budget import UNMETERED
-    from sagemaker_tfs.formats import examples, npy, tfrecord
+    from sagemaker_tfs.formats import arrow, examples, npy, tfrecord
+    from sagemaker_tfs.formats.arrow import ipc, parquet, reader  # noqa: F401
     from sagemaker_tfs.formats.csv import reader as csv_reader
     from sagemaker_tfs.formats.interface import Body, Inputs
     from sagemaker_tfs.formats.json import body as json_body
@@ -39,8 +42,10 @@ from sagemaker_tfs.settings import Limits
 from sagemaker_tfs.tensors.signatures import Signature
 from sagemaker_tfs.tensors.traits import Feature, Traits
 from tests.support import http_wire, samples
+from tests.support.arrow import written
 
 LIMITS = Limits(tensor_elements=100_000)
+MOST_ARROW_BYTES = 16 << 20  # with a limit of 1 MB on the body
 SIGNATURES = [
     *(
         samples.signature(x=(dtype, None))
@@ -130,6 +135,35 @@ def v2_seed(datatype: str, binary: bytes) -> bytes:
     )
 
 
+def bounded(decode: Callable[[Body, Signature], Inputs]) -> Callable[[bytes, Signature], None]:
+    def run(data: bytes, signature: Signature) -> None:
+        try:
+            decode(Body(data, replace(LIMITS, body_bytes=1 << 20)), signature)
+        finally:
+            if (peak := pa.default_memory_pool().max_memory()) > MOST_ARROW_BYTES:
+                raise AssertionError(f"pyarrow allocated {peak:,} bytes for {len(data):,}")
+
+    return run
+
+
+def arrow_seeds(kind: str, *ways: dict[str, object]) -> list[bytes]:
+    """Write each kind of column that inflates in its own way, in each of the given ways."""
+    columns = [
+        pa.array([1.5, None, 3.0]),
+        pa.array(["ab", "abc", "ab"]),
+        pa.array(["ab", "c", "ab"]).dictionary_encode(),
+        pa.array([["a", "b"], [], None]),
+        pa.array([[1, 2], [3, 4], [5, 6]], pa.list_(pa.int64(), 2)),
+    ]
+    if kind != arrow.PARQUET:
+        columns += [
+            pa.array(["a" * 20, "b", None], pa.string_view()),
+            pa.RunEndEncodedArray.from_arrays([2, 3], ["a", "b"]),
+        ]
+    tables = [pa.table({"x": column, "y": ["a", "b", "c"]}) for column in columns]
+    return [written(table, kind, rows=2, **way) for table in tables for way in ways]
+
+
 def converse(data: bytes, _: Signature) -> None:
     """The first four bytes say where the rest is cut."""
     http_wire.check_cuts_change_nothing(data[4:], accumulate(data[:4]))
@@ -173,6 +207,22 @@ PARSERS: dict[str, tuple[Callable[[bytes, Signature], object], list[bytes]]] = {
             Body(data, LIMITS), signature
         ),
         [samples.npy([[1.0, 2.0]]), samples.npy(["a"]), samples.npz(x=[1])],
+    ),
+    "Parquet": (
+        bounded(arrow.decode_parquet),
+        arrow_seeds(
+            arrow.PARQUET,
+            {},
+            {"compression": "zstd", "data_page_version": "2.0"},
+            {"use_dictionary": False, "column_encoding": {"y": "DELTA_BYTE_ARRAY"}},
+        ),
+    ),
+    "Arrow IPC": (
+        bounded(arrow.decode_ipc),
+        [
+            *arrow_seeds(arrow.STREAM, {}, {"compression": "zstd"}),
+            *arrow_seeds(arrow.FILE, {}, {"compression": "lz4"}),
+        ],
     ),
     "HTTP": (converse, [b"\5\20\20\20" + seed + http_wire.SEEDS[0] for seed in http_wire.SEEDS]),
 }

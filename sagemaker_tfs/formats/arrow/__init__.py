@@ -1,4 +1,10 @@
-"""Parquet and Arrow IPC. The other modules here import pyarrow, so they load on first use."""
+"""Parquet and Arrow IPC. The other modules here import pyarrow, so they load on first use.
+
+`thrift`, `pages` and `ipc` read the sizes that a file declares before pyarrow sees its data.
+pyarrow alone cannot bound what a small file inflates to. It allocates whatever a page's header or
+a buffer's prefix declares, even for one row and whatever the footer says. It shows neither number,
+and its Python memory pools take no limit. `make fuzz` covers these readers.
+"""
 
 from importlib.util import find_spec
 
