@@ -11,12 +11,13 @@ from sagemaker_tfs.errors import Overloaded, TooLarge
 from sagemaker_tfs.resources import Memory
 
 _MEGABYTE = 1024 * 1024
-# What a request holds up to here is not counted: the limit on requests already bounds it, and
-# so small requests go on being served while large ones have used the budget up.
+# A request that holds no more than this is not counted, since the limit on requests bounds the
+# total. Small requests are thus still served when large ones have used up the budget.
 UNCOUNTED = 128 * 1024
 TOO_SMALL_TO_COUNT = 4096  # a step that takes no more than this need not charge for it
 _VARIABLE = "SAGEMAKER_TFS_REQUEST_MEMORY_MB"
-_ALWAYS_THERE = 0.1  # of the container's limit: a multi-model endpoint loads no model into it
+# Requests always get this share of the container's limit. A multi-model endpoint leaves it free.
+_RESERVED_SHARE = 0.1
 _READING_SECONDS = 0.1
 
 
@@ -25,11 +26,11 @@ class OverBudget(TooLarge):
 
 
 class NoMemoryLeft(OverBudget, MemoryError):
-    """It would fit if the models took less, so a multi-model endpoint answers 507."""
+    """The request would fit if the models took less, so a multi-model endpoint answers 507."""
 
 
 class Meter(Protocol):
-    """What long or large work reports to. A request's context is one. Any thread may call it."""
+    """Tracks a request's memory and cancellation. Its context is one. Any thread may call it."""
 
     def charge(self, size: int, what: str) -> None:
         """Call this before allocating `size` bytes. It raises if they cannot be had."""
@@ -81,7 +82,7 @@ class Scratch:
 
 
 class Budget:
-    """Each worker writes only its own cell, so there is no lock for a dying one to hold."""
+    """Each worker writes only its own cell, so no shared lock can be left held by a dead one."""
 
     def __init__(
         self,
@@ -93,13 +94,13 @@ class Budget:
         """Given `read_memory`, the budget shrinks below its limit as the container fills."""
         self.limit = limit
         self._read_memory = read_memory
-        self._least = int(read_memory().limit * _ALWAYS_THERE) if read_memory else limit
+        self._least = int(read_memory().limit * _RESERVED_SHARE) if read_memory else limit
         self._room, self._read_at = limit, -math.inf
         self.lock = threading.Lock()
         self._cells = [0] if cells is None else cells
         self._slot = slot
-        self.freed = 0  # by this worker, since it last gave memory back to the system
-        self._cells[slot] = 0  # of whatever a predecessor held
+        self.freed = 0  # bytes that this worker has freed and not yet returned to the system
+        self._cells[slot] = 0  # a worker that died may have left its count here
 
     @property
     def used(self) -> int:
@@ -144,7 +145,8 @@ class Holding:
         budget = self.budget
         self.check_could_fit(size, what)
         with budget.lock:
-            self._count(self.size + size)  # first, so that two workers cannot both take the rest
+            # Count before checking, so that two workers cannot both take the last of the budget.
+            self._count(self.size + size)
             if (wanted := budget.used) <= (room := budget.room(wanted)):
                 return
             others = wanted - self._counted

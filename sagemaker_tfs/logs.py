@@ -62,7 +62,7 @@ class Outlet:
             with self._changed:
                 self._waiting_bytes -= len(text)
             dropped = self.dropped_lines - self._reported_lines
-            if dropped and self._waiting_bytes < _MOST_WAITING_BYTES / 2:  # or this is dropped too
+            if dropped and self._waiting_bytes < _MOST_WAITING_BYTES / 2:  # the warning needs room
                 self._reported_lines += dropped
                 log.warning("%d lines were dropped, since %s was not read", dropped, self._name)
 
@@ -94,7 +94,7 @@ class _StandardError(io.TextIOBase):
 
 
 def configure(level: int, never_block: bool = False) -> None:
-    """A server sets `never_block`, since it must rather lose lines than stop serving."""
+    """A server sets `never_block`, since losing lines is better than not serving."""
     if never_block:
         sys.stderr = _StandardError()
         atexit.register(drain)

@@ -56,7 +56,7 @@ def share_one_heap() -> None:
 
 
 def give_back_freed_memory() -> None:
-    """glibc keeps freed blocks of up to 32 MB."""
+    """Return freed memory to the system. On its own, glibc keeps blocks of up to 32 MB."""
     with suppress(AttributeError):  # other C libraries have no such function
         ctypes.CDLL(None).malloc_trim(0)
 

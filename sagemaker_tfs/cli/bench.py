@@ -124,7 +124,9 @@ def _tune(
     from sagemaker_tfs.tools.replay.comparison import Tolerance
 
     def announce(variables: Mapping[str, str]) -> None:
-        say("\n" * bool(tuner.trials) + summary.env_options(variables))
+        if tuner.trials:
+            say()
+        say(summary.env_options(variables))
 
     tuner = Tuner(
         arguments.model,

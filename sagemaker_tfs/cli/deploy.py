@@ -13,8 +13,8 @@ from pathlib import Path
 from sagemaker_tfs import settings
 from sagemaker_tfs.cli import package
 from sagemaker_tfs.errors import SetupError
+from sagemaker_tfs.tools.aws.options import DeployOptions
 from sagemaker_tfs.tools.aws.plan import Plan
-from sagemaker_tfs.tools.aws.wishes import Wishes
 
 _SERVERLESS_MB = range(1024, 6145, 1024)
 
@@ -62,11 +62,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    given = {field.name: getattr(arguments, field.name) for field in dataclasses.fields(Wishes)}
+    given = {
+        field.name: getattr(arguments, field.name) for field in dataclasses.fields(DeployOptions)
+    }
     given.update(env=dict(arguments.env), tag=dict(arguments.tag))
-    wishes = Wishes(**given)
-    wishes.check()
-    settings.load(settings.Variables(wishes.env))  # now, not after minutes of waiting
+    options = DeployOptions(**given)
+    options.check()
+    settings.load(settings.Variables(options.env))  # a bad setting fails before the upload
     from sagemaker_tfs.tools.aws import difference
     from sagemaker_tfs.tools.aws.api import Api
     from sagemaker_tfs.tools.aws.preparing import prepare
@@ -79,13 +81,13 @@ def run(arguments: argparse.Namespace) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         deployment, knows_live = prepare(
             api,
-            wishes,
+            options,
             uploads=not arguments.model.startswith("s3://"),
             add_model=lambda plan: add_model(plan, arguments.model, Path(scratch)),
             dry_run=arguments.dry_run,
         )
         lines = difference.lines(deployment.old, deployment.new)
-        heading = f"{'Changes to' if deployment.live else 'The new endpoint'} {wishes.name}:"
+        heading = f"{'Changes to' if deployment.live else 'The new endpoint'} {options.name}:"
         print(heading, *lines or ["none, but new containers"], sep="\n  ", file=sys.stderr)
         if arguments.dry_run:
             print(json.dumps(deployment.printable(knows_live), indent=2))

@@ -55,12 +55,12 @@ def run(arguments: argparse.Namespace) -> None:
     )
     print(f"wrote {written}")
     _warn_of_options(arguments.source, arguments.destination)
-    os.environ.pop("SAGEMAKER_TFS_DEFAULT_MODEL_NAME", None)  # it is about some other folder
+    os.environ.pop("SAGEMAKER_TFS_DEFAULT_MODEL_NAME", None)  # it names a model in another folder
     inspect.show(arguments.destination, as_json=False)
 
 
 def _warn_of_options(source: Path, destination: Path) -> None:
-    """They may not fit the new names, and may name other files, so they are not copied."""
+    """serving.toml is not copied, since it may use the old names or refer to other files."""
     from sagemaker_tfs.models.discovery import OPTIONS_FILE
 
     path = (source if source.is_dir() else source.parent) / OPTIONS_FILE

@@ -50,7 +50,7 @@ def run(arguments: argparse.Namespace) -> None:
     else:
         reply = _call_endpoint(arguments, body, fields)
     is_json = reply.startswith(b"{") and reply.endswith(b"}")
-    sys.stdout.buffer.write(reply + b"\n" * is_json)
+    sys.stdout.buffer.write(reply + b"\n" if is_json else reply)
 
 
 def type_of(file: str) -> str:

@@ -15,7 +15,7 @@ from sagemaker_tfs.tensors.ranked import Ranked
 
 OBJECT = 64  # a small Python object, and a pointer to it
 _JOINED = 160  # a small bytes object while it is being joined to others
-_SMALL = 1000  # values: not worth the microseconds of a closer estimate
+_SMALL = 1000  # up to so many values, a closer estimate is not worth its time
 _FLOAT_CHARACTERS = {2: 13, 4: 13, 8: 22}  # with the comma, by the size of the type
 ELEMENTS_AT_ONCE = 1 << 18  # other threads run between pieces
 _ROWS_AT_ONCE = 4096
@@ -132,7 +132,7 @@ def _as_text(column: Column) -> int:
         width = _FLOAT_CHARACTERS.get(column.itemsize, 6)
     if size:
         return 3 * (size * width + 2 * _lists(column.shape))
-    # With no values to cut it by, it is written in one piece, and orjson builds a tree of it.
+    # An array with no values is written in one piece, and orjson builds a tree of its lists.
     return 104 * _lists(column.shape)
 
 

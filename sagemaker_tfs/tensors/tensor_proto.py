@@ -49,11 +49,11 @@ def to_array(
             )
         return np.frombuffer(content, dtype.numpy).reshape(shape)
     values = _typed_values(proto, dtype)
-    if count - len(values) > _MOST_REPEATS:  # or a few bytes could ask for gigabytes
+    if count - len(values) > _MOST_REPEATS:  # a few bytes must not ask for gigabytes
         raise TooLarge(f"{problem}: shape {shape} takes {count} values, got {len(values)}")
     if len(values) < count:
         if dtype.kind == "string" and len(values):
-            # Here they are one object, but each is written out for the engine, which copies it.
+            # The repeats share one object here, but the request and the engine each copy them.
             size = _STRING_COPIES * len(values[-1]) * (count - len(values))
             meter.charge(size, f"the repeated string of input {name!r}")
         filled = np.empty(count, dtype.numpy)
@@ -119,7 +119,9 @@ def append_map(head: bytes, number: int, arrays: Arrays) -> bytes:
     if size > _LARGEST_MESSAGE:
         raise TooLarge(f"the inputs take {size} bytes, over gRPC's limit of 2 GiB")
     message = b"".join(pieces)
-    for name, array in arrays.items() if size > TOO_SMALL_TO_COUNT else ():
+    if size <= TOO_SMALL_TO_COUNT:
+        return message
+    for name, array in arrays.items():
         if array.dtype != object:
             arrays[name] = np.ndarray(array.shape, array.dtype, message, ends[name] - array.nbytes)
     return message

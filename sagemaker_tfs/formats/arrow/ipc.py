@@ -24,7 +24,7 @@ _ID, _DATA, _IS_DELTA = 0, 1, 2
 _BUFFERS, _COMPRESSION = 2, 3
 _DICTIONARIES, _BATCHES = 2, 3
 _V5 = 4
-_CHUNK_BYTES = 256  # of pyarrow's own objects, for each column of each batch
+_CHUNK_BYTES = 256  # what pyarrow's own objects take for each column of each batch
 _BLOCK = "<qi4xq"  # a message's offset, and the sizes of its metadata and its body
 
 
@@ -51,7 +51,7 @@ class Ipc:
             elif message.type == "dictionary":
                 header = root.table(_HEADER)
                 name = header.number(_ID, "<q")
-                if not header.number(_IS_DELTA, "<b"):  # else all of it is copied again
+                if not header.number(_IS_DELTA, "<b"):  # a delta copies the whole dictionary again
                     dictionaries[name] = 0
                 dictionaries[name] += _inflated(header.table(_DATA), message.body)
                 budget.spend(dictionaries[name])
@@ -69,7 +69,8 @@ class Ipc:
         start = end - struct.unpack_from("<I", self._data, end)[0]
         footer = _Table.root(self._data[start:end])
         blocks = [*footer.structs(_DICTIONARIES, _BLOCK), *footer.structs(_BATCHES, _BLOCK)]
-        spare = max(start - max(map(sum, blocks), default=0), 0)  # room for earlier files
+        # If files were joined, the earlier ones fit in the bytes that this footer leaves over.
+        spare = max(start - max(map(sum, blocks), default=0), 0)
         if self._data.find(_FILE_MAGIC * 2, 0, spare + len(_FILE_MAGIC)) > 0:
             raise ValueError("it is several files joined together")
         unread = len(self._data)

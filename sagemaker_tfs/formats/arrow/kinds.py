@@ -34,7 +34,7 @@ def storage(kind: pa.DataType) -> pa.DataType:
 
 
 def with_leaves(kind: pa.DataType, change: Callable[[pa.DataType], pa.DataType]) -> pa.DataType:
-    """Return the same nesting of lists, maps and structs, round other types."""
+    """Return the same nesting of lists, maps and structs, with each leaf's type changed."""
 
     def field(old: pa.Field) -> pa.Field:
         return old.with_type(with_leaves(old.type, change))
@@ -63,6 +63,6 @@ def without_views(kind: pa.DataType) -> pa.DataType:
 
 
 def spelled_out(kind: pa.DataType) -> pa.DataType:
-    """No dictionary, and no bound on the length of all the text together."""
+    """Return the type without dictionary encoding, and with 64-bit offsets for text."""
     kind = kind.value_type if isinstance(kind, pa.DictionaryType) else kind
     return _LARGE_BY_ID.get(kind.id, kind)

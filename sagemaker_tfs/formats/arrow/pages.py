@@ -55,8 +55,8 @@ def row_groups(data: bytes, cursor: Cursor) -> list[Group]:
         for group in metadata[4, LIST]
     ]
     end = max((chunk.start + chunk.stored for group in groups for chunk in group.chunks), default=0)
-    # The last file's footer would be read on the first one's pages. The earlier files are no
-    # longer than the bytes that it does not account for.
+    # If files were joined, the last one's footer would be applied to the first one's pages. The
+    # earlier files must then fit in the bytes that this footer leaves over.
     if data.find(_MAGIC * 2, 0, max(footer - end, 0) + len(_MAGIC)) > 0:
         raise ValueError("it is several files joined together")
     return groups

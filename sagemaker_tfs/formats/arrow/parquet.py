@@ -24,7 +24,7 @@ _LEVEL_BYTES = 4  # for each value: whether it is null, and whether it starts a 
 
 class _Leaf(NamedTuple):
     name: str  # of its column
-    repeats: int  # the sizes of the fixed-size lists round it, multiplied
+    repeats: int  # the sizes of the fixed-size lists around it, multiplied
 
 
 class Parquet:
@@ -34,7 +34,7 @@ class Parquet:
         self._groups = pages.row_groups(data, self._cursor)
         self._file = pq.ParquetFile(
             pa.BufferReader(data),
-            coerce_int96_timestamp_unit="us",  # Spark's; as nanoseconds, the year 9999 wraps round
+            coerce_int96_timestamp_unit="us",  # in nanoseconds, Spark's year 9999 overflows
             page_checksum_verification=True,
         )
         self.schema = self._file.schema_arrow
@@ -67,9 +67,8 @@ class Parquet:
                 texts[leaf] = chunks
             width = _WIDTHS.get(column.physical_type) or column.length
             decoded.spend(count * width)
-            if repeats > 1 and count * width * repeats > min(decoded.left, _NOT_MEASURED) // len(
-                leaves
-            ):
+            share = min(decoded.left, _NOT_MEASURED) // len(leaves)
+            if repeats > 1 and count * width * repeats > share:
                 padded[leaf] = width * repeats
         most = {leaf: sum(map(_most_text, chunks)) for leaf, chunks in texts.items()}
         stored.charge(copies=1)
@@ -88,7 +87,7 @@ class Parquet:
     def _measure_padding(self, padded: dict[int, int], budget: Budget) -> None:
         """A null list of a fixed size takes a bit in the file, and its whole size in memory."""
         footer = self._data[pages.footer_start(self._data) :]
-        # Only Arrow's own schema says that the size is fixed.
+        # Hiding Arrow's own schema makes pyarrow read these as ordinary lists, with no padding.
         metadata = pq.read_metadata(pa.BufferReader(footer.replace(b"ARROW:", b"arrow:")))
         reader = pq.ParquetFile(pa.BufferReader(self._data), metadata=metadata).reader
         for leaf, size in padded.items():
@@ -100,7 +99,7 @@ class Parquet:
     def _pages(self, chunk: Chunk, budget: Budget) -> list[Page]:
         found = []
         for page in pages.read(self._cursor, chunk):
-            budget.spend(max(page.size, page.values * page.is_dictionary))
+            budget.spend(max(page.size, page.values) if page.is_dictionary else page.size)
             found.append(page)
         return found
 
@@ -120,7 +119,7 @@ class Parquet:
             elif not is_nested:  # pyarrow cannot read these as a dictionary
                 room = min(self._limits.body_bytes, _NOT_MEASURED)
                 rows = min(rows, room // max(page.size for page in chunk) or 1)
-            elif _most_text(chunk) > self._limits.body_bytes:  # and one row may hold them all
+            elif _most_text(chunk) > self._limits.body_bytes:  # one row may hold them all
                 raise TooLarge(
                     f"column {name!r} holds lists of delta-encoded strings, which could inflate "
                     "to more than SAGEMAKER_TFS_MAX_BODY_MB; write it with another encoding"
@@ -146,7 +145,7 @@ def _most_text(chunk: list[Page]) -> int:
 
 
 def _repeats(kind: pa.DataType, outer: int = 1) -> list[int]:
-    """Return a number for each leaf of a type."""
+    """For each leaf of a type, multiply the sizes of the fixed-size lists around it."""
     kind = kinds.storage(kind)
     outer *= getattr(kind, "list_size", 1)
     children = (kind.field(index).type for index in range(kind.num_fields))

@@ -1,4 +1,4 @@
-"""How large a column will be once dictionaries, runs and views are spelled out."""
+"""How large a column will be once dictionaries, runs and views are expanded."""
 
 import numpy as np
 import pyarrow as pa
@@ -29,7 +29,7 @@ class Budget:
         self._meter.check()
 
     def charge(self, copies: int) -> None:
-        """Charge for all that was spent. Waiting until now lets the limit speak first."""
+        """Charge for all that was spent. It comes last, so that the size limit refuses first."""
         self._meter.charge(copies * (self.limits.body_bytes - self.left), "the decompressed table")
 
     def check_count(self, column: str, count: int) -> None:

@@ -10,9 +10,9 @@ _BITS = {_I16: 16, I32: 32, I64: 64}
 _SKIPPED_BYTES = {_TRUE: 1, _FALSE: 1, _BYTE: 1, _DOUBLE: 8}
 _LONG_LIST = 15
 _MOST_ITEMS = 1_000_000  # as in pyarrow
-# In a whole file. One byte of it can become an object, and many columns can claim the same pages.
+# This bounds a whole file, since one byte can become an object and columns can share pages.
 _MOST_VALUES = 10_000_000
-# By number and type, since Thrift passes over a field whose type is not the expected one.
+# Fields are keyed by number and type, since Thrift skips a field of an unexpected type.
 Struct = dict[tuple[int, int], Any]
 
 

@@ -47,7 +47,7 @@ def load(text: bytes, offset: int = 0, colons: int | None = None) -> tuple[Any, 
 
 
 def _has_every_member(value: Any, text: bytes, colons: int) -> bool:
-    """orjson keeps a repeated key's last value in silence, but a lost member takes its colon."""
+    """orjson silently drops repeated keys, so compare the number of colons before and after."""
     if type(value) is dict and len(value) == colons:
         return True
     if b"\\" in text:
@@ -55,7 +55,7 @@ def _has_every_member(value: Any, text: bytes, colons: int) -> bool:
         colons += plain.count(b"\\u003a") + plain.count(b"\\u003A")
     try:
         return orjson.dumps(value).count(b":") == colons
-    except orjson.JSONEncodeError:  # it writes fewer levels than it reads
+    except orjson.JSONEncodeError:  # orjson writes fewer levels than it reads
         return False
 
 

@@ -29,7 +29,7 @@ class Api:
         self._body = b""
 
     def client(self, service: Any) -> Any:
-        """Return an ordinary client, as patient as this object's own."""
+        """Return an ordinary client, with the same timeout and retries."""
         return self.session.client(service, config=self._config)
 
     def call(self, operation: str, request: Request) -> Request:

@@ -1,27 +1,27 @@
-"""The requests that lead from the live setup to the new one. A dry run prints these very ones."""
+"""The requests that lead from the live setup to the new one. A dry run prints the same ones."""
 
 import copy
 from dataclasses import dataclass
 
 from sagemaker_tfs.tools.aws import changes
+from sagemaker_tfs.tools.aws.options import DeployOptions
 from sagemaker_tfs.tools.aws.plan import Plan, Request
 from sagemaker_tfs.tools.aws.scaling import Scaling, Step
 from sagemaker_tfs.tools.aws.setup import Live, Setup, tag_list
-from sagemaker_tfs.tools.aws.wishes import Wishes
 
 HIDDEN = "(the live value)"
 
 
 @dataclass(frozen=True)
 class Deployment:
-    wishes: Wishes
+    options: DeployOptions
     plan: Plan
     live: Live | None
     new: Setup
 
     @classmethod
-    def of(cls, wishes: Wishes, plan: Plan, live: Live | None) -> "Deployment":
-        return cls(wishes, plan, live, changes.apply(wishes, plan, live.setup if live else None))
+    def of(cls, options: DeployOptions, plan: Plan, live: Live | None) -> "Deployment":
+        return cls(options, plan, live, changes.apply(options, plan, live.setup if live else None))
 
     @property
     def old(self) -> Setup | None:
@@ -38,9 +38,9 @@ class Deployment:
     def resizes(self) -> bool:
         """With `--max-instances`, `--instances` is a lower limit that may be met already."""
         old = self.old.variant.get("InitialInstanceCount") if self.old else None
-        if self.wishes.max_instances:
+        if self.options.max_instances:
             return bool(self.new.variant["InitialInstanceCount"] != old)
-        return bool(self.wishes.instances)
+        return bool(self.options.instances)
 
     def steps(self) -> list[Step]:
         steps = [("CreateModel", self.new.model), ("CreateEndpointConfig", self.new.config)]
@@ -55,7 +55,7 @@ class Deployment:
             arn = self.live.endpoint["EndpointArn"]
             steps.append(("AddTags", {"ResourceArn": arn, "Tags": tag_list(added)}))
         if paused := self.paused_scaling:
-            steps += [*paused.rehearsal(), paused.removal()]
+            steps += [*paused.permission_checks(), paused.removal()]
         if not self.live.setup.is_serverless:
             # Autoscaling may change the count between our reading it and the update.
             endpoint["RetainAllVariantProperties"] = True
@@ -80,7 +80,7 @@ class Deployment:
         shown = copy.deepcopy(self)
         copied = self.old.environment.items() if self.old else set()
         for name, _ in self.new.environment.items() & copied:
-            if name not in self.wishes.env:
+            if name not in self.options.env:
                 shown.new.container["Environment"][name] = HIDDEN
         names = {} if knows_live else {"CreateEndpoint": "CreateEndpoint or UpdateEndpoint"}
         steps = [{names.get(name, name): request} for name, request in shown.steps()]

@@ -7,7 +7,7 @@ from typing import Any
 from sagemaker_tfs.tools.aws.setup import Setup, tag_map
 
 _NAMES = ("VariantName", "PolicyName", "ScheduledActionName")
-# Every update has new ones, or they only repeat the endpoint's name.
+# These fields change with every update, or only repeat the endpoint's name.
 _UNREMARKABLE = (
     "ModelName",
     "EndpointConfigName",

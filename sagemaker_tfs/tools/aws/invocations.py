@@ -24,7 +24,7 @@ _BUSY = ("ThrottlingException", "ModelNotReadyException", "ServiceUnavailable")
 class Invoker:
     def __init__(self, session: boto3.Session, name: str, connections: int = 1) -> None:
         self._session, self._name = session, name
-        # No retries, since a model may have state.
+        # A request is never retried, since a model may have state.
         config = Config(
             read_timeout=ASYNC_SECONDS,
             retries={"total_max_attempts": 1},

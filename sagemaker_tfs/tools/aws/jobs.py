@@ -108,15 +108,17 @@ class Jobs:
             for archive in model.archives:
                 place = {"Bucket": model.bucket, "Key": model.key_prefix + archive.name}
                 if upload(self._s3, archive, *place.values()):
-                    unused.callback(_tidy, "remove the archive", self._s3.delete_object, **place)
+                    unused.callback(
+                        _clean_up, "remove the archive", self._s3.delete_object, **place
+                    )
             sagemaker.create_model(**model.model())
-            always.callback(_tidy, "delete the model", sagemaker.delete_model, ModelName=name)
+            always.callback(_clean_up, "delete the model", sagemaker.delete_model, ModelName=name)
             try:
                 sagemaker.create_transform_job(**plan.job())
                 unused.pop_all()
                 state = self._wait(name)
             except (KeyboardInterrupt, SystemExit):
-                _tidy("stop the job", sagemaker.stop_transform_job, TransformJobName=name)
+                _clean_up("stop the job", sagemaker.stop_transform_job, TransformJobName=name)
                 raise
         if (status := state["TransformJobStatus"]) != "Completed":
             reason = state.get("FailureReason") or f"its status is {status}"
@@ -143,8 +145,8 @@ class Jobs:
             time.sleep(POLL_SECONDS)
 
 
-def _tidy(what: str, call: Callable[..., object], **request: str) -> None:
-    """A failure here must not hide the one that led to it."""
+def _clean_up(what: str, call: Callable[..., object], **request: str) -> None:
+    """Only log a failure, so that it does not hide the error that caused the clean-up."""
     subject = "/".join(request.values())
     try:
         call(**request)

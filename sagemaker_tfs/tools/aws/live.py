@@ -7,11 +7,11 @@ from botocore.exceptions import ClientError
 from sagemaker_tfs.errors import SetupError, listed
 from sagemaker_tfs.tools.aws import shapes
 from sagemaker_tfs.tools.aws.api import Api
-from sagemaker_tfs.tools.aws.plan import Request, is_made_for
+from sagemaker_tfs.tools.aws.options import DeployOptions, is_reserved_tag
+from sagemaker_tfs.tools.aws.plan import Request
 from sagemaker_tfs.tools.aws.scaling import Scaling, resource_id
 from sagemaker_tfs.tools.aws.session import is_denied
 from sagemaker_tfs.tools.aws.setup import Live, Setup, tag_list, tag_map, variants
-from sagemaker_tfs.tools.aws.wishes import Wishes, is_reserved_tag
 
 log = logging.getLogger(__name__)
 IN_PROGRESS = ("Creating", "Updating", "SystemUpdating", "RollingBack")
@@ -21,16 +21,16 @@ def describe(api: Api, name: str) -> Request | None:
     return api.find("DescribeEndpoint", {"EndpointName": name})
 
 
-def read(api: Api, endpoint: Request, wishes: Wishes) -> Live:
-    name = wishes.name
+def read(api: Api, endpoint: Request, options: DeployOptions) -> Live:
+    name = options.name
     if (status := endpoint["EndpointStatus"]) != "InService":
         is_busy = status in (*IN_PROGRESS, "Deleting")
         remedy = "wait for it" if is_busy else "repair or delete it first"
         raise SetupError(f"the endpoint {name} is {status}, not InService; {remedy}")
-    config = _copy(api, "EndpointConfig", endpoint["EndpointConfigName"], name)
+    config = _copy(api, "EndpointConfig", endpoint["EndpointConfigName"])
     _take_present_capacity(config, endpoint)
-    variant = _choose(config, wishes)
-    model = _copy(api, "Model", variant["ModelName"], name)
+    variant = _choose(config, options)
+    model = _copy(api, "Model", variant["ModelName"])
     if (containers := len(model.get("Containers", ()))) > 1:
         raise SetupError(
             f"{name} is a pipeline or has several containers: its model has {containers}, "
@@ -38,18 +38,18 @@ def read(api: Api, endpoint: Request, wishes: Wishes) -> Live:
         )
     setup = Setup(variant["VariantName"], model, config)
     setup.guardrails = endpoint.get("LastDeploymentConfig", {})
-    if wishes.tag:  # an update leaves the endpoint's own tags alone
+    if options.tag:  # an update leaves the endpoint's own tags alone
         setup.tags = _tags(api, endpoint["EndpointArn"])
-    changes_type = wishes.instance_type not in (None, variant.get("InstanceType"))
+    changes_type = options.instance_type not in (None, variant.get("InstanceType"))
     resource = resource_id(name, setup.variant_name)
-    setup.scaling = _scaling(api, resource, changes_type, bool(wishes.max_instances))
+    setup.scaling = _scaling(api, resource, changes_type, bool(options.max_instances))
     source = setup.container.get("ModelDataSource", {}).get("S3DataSource", {})
     if source and source.get("S3Uri") == setup.container.get("ModelDataUrl"):
         del setup.container["ModelDataSource"]  # it only repeats the URL
     return Live(endpoint, setup)
 
 
-def _copy(api: Api, kind: str, name: str, endpoint: str) -> Request:
+def _copy(api: Api, kind: str, name: str) -> Request:
     described = api.find(f"Describe{kind}", {f"{kind}Name": name})
     if described is None:
         raise SetupError(
@@ -58,14 +58,7 @@ def _copy(api: Api, kind: str, name: str, endpoint: str) -> Request:
         )
     request = shapes.as_request(described, f"Describe{kind}", f"Create{kind}")
     request.pop("Tags", None)
-    try:
-        tags = _settable(_tags(api, described[f"{kind}Arn"]), name)
-    except ClientError as error:
-        # Older roles lack this right, and what they deployed has no tags.
-        if not is_denied(error) or not is_made_for(endpoint, name):
-            raise
-        log.warning("any tags of %s stay behind: %s", name, error)
-        tags = {}
+    tags = _settable(_tags(api, described[f"{kind}Arn"]), name)
     # An empty list or structure means that the field is unset, and Create would refuse it.
     request |= {"Tags": tag_list(tags)}
     return {field: value for field, value in request.items() if value not in ([], {})}
@@ -82,7 +75,7 @@ def _settable(tags: dict[str, str], owner: str) -> dict[str, str]:
 
 
 def _take_present_capacity(config: Request, endpoint: Request) -> None:
-    """Autoscaling and UpdateEndpointWeightsAndCapacities change these, but not in the config."""
+    """Copy the running counts and weights, which can change without the config changing."""
     running = {variant["VariantName"]: variant for variant in variants(endpoint)}
     for variant in variants(config):
         now = running.get(variant["VariantName"], {})
@@ -96,20 +89,21 @@ def _take_present_capacity(config: Request, endpoint: Request) -> None:
             variant["InitialVariantWeight"] = now["DesiredWeight"]
 
 
-def _choose(config: Request, wishes: Wishes) -> Request:
+def _choose(config: Request, options: DeployOptions) -> Request:
     found = {variant["VariantName"]: variant for variant in variants(config)}
     if not all("ModelName" in variant for variant in found.values()):
-        raise SetupError(f"{wishes.name} hosts inference components, which deploy cannot update")
-    if not wishes.variant and len(found) > 1:
+        raise SetupError(f"{options.name} hosts inference components, which deploy cannot update")
+    if not options.variant and len(found) > 1:
         raise SetupError(
-            f"{wishes.name} has the variants {listed(found)}; choose one with --variant"
+            f"{options.name} has the variants {listed(found)}; choose one with --variant"
         )
-    if wishes.variant and wishes.variant not in found:
-        raise SetupError(f"--variant must be one of {listed(found)}, got {wishes.variant!r}")
-    variant = found[wishes.variant or next(iter(found))]
+    if options.variant and options.variant not in found:
+        raise SetupError(f"--variant must be one of {listed(found)}, got {options.variant!r}")
+    variant = found[options.variant or next(iter(found))]
     if any("ModelNameOverride" in pool for pool in variant.get("InstancePools", ())):
         raise SetupError(
-            f"{wishes.name} has instance pools with models of their own, which deploy cannot update"
+            f"{options.name} has instance pools with models of their own, "
+            "which deploy cannot update"
         )
     return variant
 
@@ -123,7 +117,7 @@ def _scaling(api: Api, resource: str, changes_type: bool, changes_range: bool) -
     except ClientError as error:
         if changes_range or not is_denied(error):
             raise
-        # SageMaker keeps it, and itself refuses a new instance type while it is there.
+        # An update keeps the autoscaling, and SageMaker refuses a new instance type under it.
         log.warning("cannot check the endpoint's autoscaling: %s", error)
         return None
     if described is None:

@@ -7,7 +7,7 @@ from sagemaker_tfs.tools.aws.plan import check_name
 
 
 @dataclass(frozen=True)
-class Wishes:
+class DeployOptions:
     """Each field has the name of its option."""
 
     name: str
@@ -36,10 +36,10 @@ class Wishes:
     alarm: list[str] = field(default_factory=list)
 
     def check(self) -> None:
-        """Refuse what is wrong whatever is live."""
+        """Refuse options that are wrong for any endpoint."""
         check_name(self.name)
-        if self.serverless and (options := self.for_instances()):
-            raise SetupError(f"--serverless has no instances, so it cannot go with {options}")
+        if self.serverless and (flags := self.for_instances()):
+            raise SetupError(f"--serverless has no instances, so it cannot go with {flags}")
         if reserved := [key for key in self.tag if is_reserved_tag(key)]:
             raise SetupError(f"--tag cannot start with aws:, got {reserved[0]!r}")
 

@@ -49,7 +49,7 @@ class Plan:
 
     @cached_property
     def key_prefix(self) -> str:
-        """Named by content, so that an upload never replaces what a live endpoint uses."""
+        """The prefix is a hash of the content, so an upload never replaces a live model."""
         digest = hashlib.sha256()
         for archive in self.archives:
             with archive.open("rb") as file:

@@ -1,6 +1,6 @@
 """Look at the image, the model's files and the alarms before anything is uploaded.
 
-A user may lack the right to look at any of them. SageMaker then has the last word.
+A user may lack the right to look at any of them. That check is then left to SageMaker.
 """
 
 import logging
@@ -103,11 +103,11 @@ def _check_files(api: Api, url: str, multi_model: bool) -> None:
     if not url.endswith("/"):
         if "" not in names:
             is_folder = any(name.startswith("/") for name in names)
-            hint = "; for an uncompressed model, end the URL with /" * is_folder
+            hint = "; for an uncompressed model, end the URL with /" if is_folder else ""
             raise SetupError(f"expected an archive at {url}, found none{hint}")
     elif not any(name.rpartition("/")[2] == "saved_model.pb" for name in names):
         has_archives = any(name.endswith(".tar.gz") for name in names)
-        hint = "; name one archive, or add --multi-model" * has_archives
+        hint = "; name one archive, or add --multi-model" if has_archives else ""
         raise SetupError(f"expected an uncompressed SavedModel under {url}, found none{hint}")
     elif folders := [url + name for name in names if (url + name).endswith("/")]:
         raise SetupError(
@@ -123,8 +123,8 @@ def _check_alarms(api: Api, names: list[str]) -> None:
     remedy = "name others with --alarm, or update without any with --canary 0"
     if missing := set(names) - states.keys():
         raise SetupError(f"CloudWatch has no alarm {listed(missing)}; {remedy}")
-    if ringing := [name for name in names if states[name] == "ALARM"]:
-        raise SetupError(f"{listed(ringing)} is in alarm, and would roll the update back; {remedy}")
+    if firing := [name for name in names if states[name] == "ALARM"]:
+        raise SetupError(f"{listed(firing)} is in alarm, and would roll the update back; {remedy}")
 
 
 def _name_lost_models(api: Api, deployment: Deployment, old_url: str) -> None:

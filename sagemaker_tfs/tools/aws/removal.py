@@ -24,7 +24,7 @@ def delete(api: Api, name: str) -> None:
         configs = _ours(sagemaker, "list_endpoint_configs", "EndpointConfig", name)
         models = _ours(sagemaker, "list_models", "Model", name)
         if endpoint:
-            # First, so that an endpoint which SageMaker will not delete keeps its autoscaling.
+            # The endpoint goes first, so that it keeps its autoscaling if SageMaker refuses.
             api.call("DeleteEndpoint", {"EndpointName": name})
             log.info("deleted the endpoint %s", name)
             _stop_scaling(api, endpoint)
@@ -37,7 +37,7 @@ def delete(api: Api, name: str) -> None:
             config_users = dict(_config_users(api, name))
             model_users = {}
             if models:
-                # A config names a model that exists, so only younger ones can name one of ours.
+                # A config can only name an existing model, so older configs cannot name ours.
                 listing = _listing(sagemaker, "list_endpoint_configs", "EndpointConfig")
                 younger = {config for config, made in listing if made >= min(models.values())}
                 staying = (younger - configs.keys()) | config_users.keys()

@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 POLL_SECONDS = 10.0
 _LONGEST_WAIT = 9 * 3600  # SageMaker gives a deployment up to 8 hours
 _MOST_FAILED_POLLS = 30
-_LAGGING_POLLS = 6  # for how long a read may miss a write
+_LAGGING_POLLS = 6  # AWS is eventually consistent, so this many reads may miss a write
 _ENDPOINT_CHANGES = ("CreateEndpoint", "UpdateEndpoint", "UpdateEndpointWeightsAndCapacities")
 
 
@@ -33,9 +33,10 @@ class Rollout:
     def __init__(self, api: Api, deployment: Deployment) -> None:
         self._api, self._deployment = api, deployment
         self._name, self._resource = deployment.plan.name, deployment.plan.resource_name
-        # Each is noted before its request, since Ctrl-C may come between that and the reply.
+        # An undo step is noted before its request is sent, since Ctrl-C may precede the reply.
         self._undoing: list[tuple[str, Callable[[], object]]] = []
-        self._awaits_change = False  # of the endpoint, after a request that AWS may have accepted
+        # This is true once AWS may have accepted a request that changes the endpoint.
+        self._awaits_change = False
         self._has_deployed = False
         self._last_seen = deployment.live.endpoint if deployment.live else None
 
@@ -44,7 +45,7 @@ class Rollout:
             with doing(f"deploy {self._name}"):
                 self._upload()
                 for operation, request in self._deployment.steps():
-                    self._take(operation, request)
+                    self._run_step(operation, request)
         except BaseException:
             self._undo()
             raise
@@ -57,11 +58,11 @@ class Rollout:
                 remove = partial(self._remove_upload, key)
                 self._undoing.append((f"remove s3://{plan.bucket}/{key}", remove))
 
-    def _take(self, operation: str, request: Request) -> None:
+    def _run_step(self, operation: str, request: Request) -> None:
         live = self._deployment.live
         if live and operation in ("DeregisterScalableTarget", "UpdateEndpoint"):
             self._check_unchanged(live)
-        if undoing := self._opposite(operation, request):
+        if undoing := self._undo_step(operation, request):
             self._undoing.append(undoing)
         try:
             self._send(operation, request)
@@ -87,7 +88,7 @@ class Rollout:
         if not state or state["EndpointConfigName"] != live.endpoint["EndpointConfigName"]:
             raise SetupError(f"someone else has just changed {self._name}; run deploy again")
 
-    def _opposite(
+    def _undo_step(
         self, operation: str, request: Request
     ) -> tuple[str, Callable[[], object]] | None:
         deployment, find = self._deployment, self._api.find
@@ -110,11 +111,11 @@ class Rollout:
                 config = live.endpoint["EndpointConfigName"]
                 return f"have {self._name} run {config}", partial(self._go_back, live)
             case "DeregisterScalableTarget" if paused:
-                _log_way_back(paused)
+                _log_restore_commands(paused)
                 return "restore autoscaling", partial(self._restore_scaling, paused)
             case "RegisterScalableTarget" if kept:
                 return "restore autoscaling's range", partial(self._send, *kept.resizing())
-            case "RegisterScalableTarget" if new and self._has_deployed:  # not the rehearsal
+            case "RegisterScalableTarget" if new and self._has_deployed:  # not a permission check
                 return "remove the new autoscaling", partial(find, *new.removal())
             case "PutScalingPolicy" if kept:
                 policy = kept.address | {"PolicyName": request["PolicyName"]}
@@ -131,12 +132,13 @@ class Rollout:
             except ClientError as error:
                 is_ours = self._resource in str(error) or operation.startswith("Put")
                 if not (tries_left and is_missing(error) and is_ours):
-                    self._awaits_change &= not _had_no_effect(error)
+                    if _had_no_effect(error):
+                        self._awaits_change = False
                     raise
             time.sleep(POLL_SECONDS / 5)
 
     def _wait(self) -> Request | None:
-        """Return the endpoint once it is at rest."""
+        """Return the endpoint once no change is in progress."""
         deadline, shown, failures, lagging = time.monotonic() + _LONGEST_WAIT, None, 0, 0
         while time.monotonic() < deadline:
             try:
@@ -252,11 +254,11 @@ class Rollout:
 
 
 def _had_no_effect(error: ClientError) -> bool:
-    """If botocore sent it twice, the first may have been accepted and only its reply lost."""
+    """If botocore retried a request, AWS may have accepted the first try and lost its reply."""
     return not error.response.get("ResponseMetadata", {}).get("RetryAttempts")
 
 
-def _log_way_back(scaling: Scaling) -> None:
+def _log_restore_commands(scaling: Scaling) -> None:
     """Nothing else remembers the policies if this process is killed."""
     log.info("autoscaling is off during the update. If deploy is killed, these restore it:")
     for operation, request in scaling.setting_up():

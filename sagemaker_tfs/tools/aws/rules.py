@@ -25,7 +25,7 @@ _EXCLUSIONS = {
 
 
 def check(deployment: Deployment, knows_role: bool = True) -> None:
-    """What is live has been accepted, whatever our rules or an older botocore say of it."""
+    """Check only what is new, since SageMaker has already accepted whatever is live."""
     old, new = deployment.old, deployment.new
     accepted = set(_conflicts(old)) if old else set()
     for conflict in _conflicts(new):
@@ -38,7 +38,7 @@ def check(deployment: Deployment, knows_role: bool = True) -> None:
             f"{listed(paused.step_alarms)} off from their step policies; remove those policies "
             "first, and put them back after the update"
         )
-    settings.load(settings.Variables(new.environment))  # now, not after minutes of waiting
+    settings.load(settings.Variables(new.environment))  # a bad setting fails before the upload
     _check_shapes(deployment, knows_role)
 
 
@@ -77,15 +77,15 @@ def _conflicts(setup: Setup) -> Iterator[str]:
 
 
 def _check_guardrails(deployment: Deployment) -> None:
-    wishes, new = deployment.wishes, deployment.new
-    if not wishes.canary and not wishes.alarm:
+    options, new = deployment.options, deployment.new
+    if not options.canary and not options.alarm:
         return
     if new.is_serverless or new.instance_type.startswith("ml.inf1."):
         raise SetupError(
             "SageMaker moves all traffic at once on serverless and Inf1 endpoints, "
             "so --canary and --alarm would protect nothing"
         )
-    if wishes.canary and deployment.live and new.variant["InitialInstanceCount"] < 2:
+    if options.canary and deployment.live and new.variant["InitialInstanceCount"] < 2:
         raise SetupError(
             "a canary is at most half of the instances, so --canary needs at least 2, got 1; "
             "add --instances 2, or use --alarm alone"

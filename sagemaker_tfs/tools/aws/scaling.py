@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field, replace
 
 from sagemaker_tfs.errors import SetupError
+from sagemaker_tfs.tools.aws.options import DeployOptions
 from sagemaker_tfs.tools.aws.plan import Request
-from sagemaker_tfs.tools.aws.wishes import Wishes
 
 Step = tuple[str, Request]
 INSTANCES = "sagemaker:variant:DesiredInstanceCount"
@@ -41,8 +41,8 @@ class Scaling:
             *(("PutScheduledAction", action) for action in self.schedule),
         ]
 
-    def rehearsal(self) -> list[Step]:
-        """These change nothing, and fail if `setting_up` would after a removal."""
+    def permission_checks(self) -> list[Step]:
+        """Return requests that change nothing, but need the same rights as `setting_up`."""
         tags = self.target.get("Tags")
         tagging = [("TagResource", {"ResourceARN": self.arn, "Tags": tags})] if tags else []
         return [self.resizing(), *tagging, *self.setting_up()[1:]]
@@ -53,38 +53,38 @@ class Scaling:
 
 
 def wanted(
-    live: Scaling | None, wishes: Wishes, variant: Request, is_async: bool
+    live: Scaling | None, options: DeployOptions, variant: Request, is_async: bool
 ) -> Scaling | None:
     if "ServerlessConfig" in variant:
         return live
     if live and live.target["ScalableDimension"] != INSTANCES:  # it was serverless
         live = None
-    if not wishes.max_instances:
-        if live and wishes.instances:
+    if not options.max_instances:
+        if live and options.instances:
             low, high = live.target["MinCapacity"], live.target["MaxCapacity"]
-            if not low <= wishes.instances <= high:
+            if not low <= options.instances <= high:
                 raise SetupError(
                     f"autoscaling keeps {low} to {high} instances, so --instances "
-                    f"{wishes.instances} would not last; add --max-instances to set a new range"
+                    f"{options.instances} would not last; add --max-instances to set a new range"
                 )
         return live
     usual = live.target["MinCapacity"] if live else variant["InitialInstanceCount"]
-    if wishes.max_instances < (low := wishes.instances or usual):
+    if options.max_instances < (low := options.instances or usual):
         raise SetupError(
-            f"--max-instances must be at least the {low} instances, got {wishes.max_instances}; "
+            f"--max-instances must be at least the {low} instances, got {options.max_instances}; "
             "--instances sets that lower limit"
         )
     address = {
         "ServiceNamespace": "sagemaker",
-        "ResourceId": resource_id(wishes.name, variant["VariantName"]),
+        "ResourceId": resource_id(options.name, variant["VariantName"]),
         "ScalableDimension": INSTANCES,
     }
     scaling = live or Scaling(address)
-    limits = {"MinCapacity": low, "MaxCapacity": wishes.max_instances}
+    limits = {"MinCapacity": low, "MaxCapacity": options.max_instances}
     scaling = replace(scaling, target=scaling.target | limits)
     if scaling.policies or scaling.schedule:
         return scaling
-    return replace(scaling, policies=[address | _policy(wishes.name, is_async)])
+    return replace(scaling, policies=[address | _policy(options.name, is_async)])
 
 
 def _policy(endpoint: str, is_async: bool) -> Request:

@@ -12,7 +12,7 @@ log = logging.getLogger(__name__)
 
 
 def upload(s3: Any, archive: Path, bucket: str, key: str) -> bool:
-    """Say whether it was new. Keys are named by content, so one that exists holds the same."""
+    """Return whether it was uploaded. A key is a hash of its content, so none is replaced."""
     with doing(f"upload to s3://{bucket}/{key}"):
         if s3.list_objects_v2(Bucket=bucket, Prefix=key, MaxKeys=1).get("Contents"):
             log.info("s3://%s/%s is already there", bucket, key)

@@ -26,11 +26,12 @@ from sagemaker_tfs.tools.harness.latencies import Latencies
 
 REPLY_SECONDS = 120.0  # twice the server's usual deadline
 _CONNECT_SECONDS = 10.0
-_TIMED_EVERY = 7  # Server-Timing is dear to read. A prime does not keep step with the connections.
+# Server-Timing is slow to parse, so it is sampled. A prime spreads that over the connections.
+_TIMED_EVERY = 7
 _BUSY_LIMIT = 0.8
 _STAGE = re.compile(rb"([\w-]{1,32})\s*;[^,]*?\bdur=(\d+(?:\.\d+)?)")
 _MOST_STAGES = 16
-Observe = Callable[[int, Response], object]  # is given the index of the request's body
+Observe = Callable[[int, Response], object]  # takes the index of the body, and the reply
 
 
 @dataclass
@@ -86,7 +87,8 @@ class Generator:
         if parts.username:
             login = unquote(f"{parts.username}:{parts.password or ''}").encode()
             headers["Authorization"] = f"Basic {base64.b64encode(login).decode()}"
-        head = f"POST {parts.path or '/'}{'?' * bool(parts.query)}{parts.query} HTTP/1.1\r\n"
+        query = f"?{parts.query}" if parts.query else ""
+        head = f"POST {parts.path or '/'}{query} HTTP/1.1\r\n"
         head += "".join(f"{name}: {value}\r\n" for name, value in headers.items())
         self.requests = [f"{head}Content-Length: {len(b)}\r\n\r\n".encode() + b for b in bodies]
 
@@ -110,7 +112,7 @@ class Generator:
 
 
 class _TimedSelector(selectors.DefaultSelector):
-    """CPU time would miss a generator that is short of a core. Time spent waiting does not."""
+    """Measures idle time, which unlike CPU time also shows a generator that lacks a core."""
 
     idle = 0.0
 
@@ -167,11 +169,11 @@ class _Connection(asyncio.Protocol):
         self._headers: dict[bytes, bytes] = {}
         self._chunks: list[bytes] = []
         self._number = self._status = 0
-        self._sent = 0.0  # when, if a request awaits its reply
+        self._sent = 0.0  # when the request in flight was sent, or 0 if there is none
         self._is_finished = False
 
     async def drive(self, number: int) -> bool:
-        """Send requests until the connection ends. Return whether that is as none were left."""
+        """Send requests until the connection ends. Return whether all have been sent."""
         self._send(number)
         try:
             while not self._closed.is_set():
@@ -191,7 +193,7 @@ class _Connection(asyncio.Protocol):
 
     def connection_lost(self, error: Exception | None) -> None:
         is_framed = self._headers.keys() & {b"content-length", b"transfer-encoding"}
-        if self._status and not is_framed and not error:  # its end is the end of the body
+        if self._status and not is_framed and not error:  # closing the connection ends the body
             self._count()
         self._closed.set()
 

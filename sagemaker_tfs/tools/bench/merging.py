@@ -56,21 +56,22 @@ def objection(
         expected = [alone[body] for body in bodies]
         return _send_together(Generator(url, headers, bodies), rounds, expected, tolerance)
 
-    if problem := send_together(list(alone), -(-_REQUESTS // len(alone))):
+    if problem := send_together(list(alone), math.ceil(_REQUESTS / len(alone))):
         return problem
     before = _batches(origin)
     client.exchange(next(iter(alone)), {})
     if _batches(origin) == before:  # the server has stopped merging them
         return "the model's outputs do not have a row for each row of its inputs"
-    if len(telling := _with_different_answers(alone, tolerance)) < 2:
+    if len(distinct := _with_different_answers(alone, tolerance)) < 2:
         return "all rows get the same answer, so mixing them would not show; give rows that differ"
     before = _batches(origin)
     for _ in range(_BURSTS):
-        if problem := send_together(telling, _COPIES):
+        if problem := send_together(distinct, _COPIES):
             return problem
         mixed: Counter[str] = Counter()
         for (model, size), count in (_batches(origin) - before).items():
-            mixed[model] += count * (size > _COPIES * most_rows.get(model, math.inf))
+            if size > _COPIES * most_rows.get(model, math.inf):
+                mixed[model] += count
         if all(mixed[model] >= _MIXED_BATCHES for model in most_rows):
             return None
     return (
@@ -91,7 +92,7 @@ def _with_different_answers(alone: Mapping[bytes, Response], tolerance: Toleranc
 def _send_together(
     generator: Generator, rounds: int, expected: Sequence[Response], tolerance: Tolerance
 ) -> str | None:
-    # Compared afterwards, so that the requests follow each other closely enough to be merged.
+    # Replies are compared afterwards, so that requests follow closely enough to be merged.
     replies: set[tuple[int, Response]] = set()
     connections = min(rounds * len(expected), _CONNECTIONS)
     step = generator.for_rounds(connections, rounds, lambda *reply: replies.add(reply))

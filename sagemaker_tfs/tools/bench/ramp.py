@@ -20,7 +20,7 @@ class Ramp:
 
     def run(self, url: str, is_ours: bool, show: Callable[[Step], object]) -> list[Step]:
         """Stop early once requests fail, or once the budget is clearly out of reach."""
-        client = Client(url, self.headers, 1, is_ours, is_direct=True)  # as the load is
+        client = Client(url, self.headers, 1, is_ours, is_direct=True)  # the load uses no proxy
         if not (reply := client.exchange(self.body, {})).ok:
             raise SetupError(f"{client.name} answered {reply.status}: {reply.message}")
         generator = Generator(url, self.headers, [self.body])

@@ -29,21 +29,27 @@ def as_data(step: Step) -> dict[str, Any]:
 
 
 def printer(say: Callable[[str], object]) -> Callable[[Step], object]:
-    return lambda step: say(f"{_HEADING}\n" * (step.connections == 1) + _line(step))
+    def show(step: Step) -> None:
+        if step.connections == 1:
+            say(_HEADING)
+        say(_line(step))
+
+    return show
 
 
 def _line(step: Step) -> str:
     times = (step.latencies.milliseconds(percentile) for percentile in (50, 99))
     p50, p99 = ("-" if time is None else f"{time:.2f}" for time in times)
     stages = "  ".join(f"{name} {time:.2f}" for name, time in step.stages().items())
+    limited = "  (limited by the load generator)" if step.is_generator_bound else ""
     return (
         f"{step.connections:>11} {step.rate:>11,.1f} {p50:>9} {p99:>9} {step.errors.total():>7,}  "
-        f"{stages or '-'}{'  (limited by the load generator)' * step.is_generator_bound}"
+        f"{stages or '-'}{limited}"
     )
 
 
 def described(step: Step) -> str:
-    plural = "s" * (step.connections != 1)
+    plural = "" if step.connections == 1 else "s"
     return (
         f"{step.rate:,.1f} requests/s at {step.connections} connection{plural}, "
         f"with a p99 of {step.latencies.milliseconds(99):.2f} ms"
@@ -51,7 +57,7 @@ def described(step: Step) -> str:
 
 
 def varied(variables: Mapping[str, str]) -> dict[str, str]:
-    """Any other variable's value may be a secret."""
+    """Return only the variables that tuning changes, since any other may hold a secret."""
     return {name: variables[name].strip() for name in VARIED if name in variables}
 
 
@@ -63,7 +69,7 @@ def other_variables(given: Iterable[str]) -> list[str]:
     """Return a note on what else was in force, since `deploy` reads none of it from the shell."""
     inherited = (name for name in os.environ if name.startswith("SAGEMAKER_"))
     names = ", ".join(sorted({*given, *inherited} - set(VARIED)))
-    return [f"every trial also had {names}, which the --env options leave out"] * bool(names)
+    return [f"every trial also had {names}, which the --env options leave out"] if names else []
 
 
 def notes(steps: Sequence[Step], best: Step | None, is_local: bool) -> list[str]:

@@ -65,7 +65,7 @@ class Tuner:
 
     def run(self) -> Trial:
         parsed = settings.load(settings.Variables({**os.environ, **self.given}))
-        # Each is spelled out, so that `deploy` gets what was measured on a machine of any size.
+        # Both counts are explicit, so that `deploy` gets what was measured on any machine.
         start = {WORKERS: str(parsed.workers), ENGINES: "1", **self.given, BATCHING: "false"}
         with serving(self.model, start, self.verbose) as started:
             best = self._measure(start, started)

@@ -86,9 +86,9 @@ def _ends(nodes: Nodes, cuts: Collection[str]) -> list[str]:
         new = set(readers.get(name, ())) - seen
         seen |= new
         pending += new
-    # What only guards another node, such as the test of an assertion, is no output.
+    # A control dependency, such as the test of an assertion, counts as used and so is no output.
     used = {node_name(name) for node in nodes.values() for name in node.input}
-    # Nor is a stub of TensorFlow 1's `cond`, which has no value when the other branch is taken.
+    # A stub of TensorFlow 1's `cond` is no output, since only one branch gives it a value.
     stubs = {
         name for switch in _having(nodes, seen, ["Switch"]) for name in readers.get(switch, ())
     }
@@ -105,7 +105,7 @@ def _left_out(nodes: Nodes, needed: set[str], ends: list[str], inputs: list[str]
 
 
 def _ops_run(whole: Any, ends: Iterable[str], cuts: Iterable[str]) -> set[str]:
-    """An input pipeline that lies before the inputs, or beside them, never runs."""
+    """Name the ops that run. An input pipeline before or beside the inputs is not among them."""
     inputs, outputs = (
         {name: protos.TensorInfo(name=name) for name in side} for side in (cuts, ends)
     )

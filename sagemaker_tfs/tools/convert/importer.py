@@ -39,7 +39,7 @@ def import_model(source: Path, destination: Path, version: int | None, options: 
         )
     try:
         destination.mkdir(parents=True, exist_ok=True)
-        # Beside its final place, so the last step is one rename; hidden, so no server sees it.
+        # The draft is in DEST so that one rename publishes it, and is hidden from servers.
         with tempfile.TemporaryDirectory(prefix=".import-", dir=destination) as scratch:
             draft = Path(scratch, "draft")
             _write(_find(source, Path(scratch)), draft, options)

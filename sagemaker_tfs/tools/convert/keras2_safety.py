@@ -59,7 +59,7 @@ def _refuse(source: Path, content: str) -> NoReturn:
 
 
 def _check_weights(source: Path) -> None:
-    """HDF5 can take a weight from any other file, which the model would then give away."""
+    """HDF5 can read a weight from any other file, whose content the model would then leak."""
     with ExitStack() as stack:
         stream: Any = source
         if not h5py.is_hdf5(source):

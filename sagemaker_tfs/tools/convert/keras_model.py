@@ -65,7 +65,7 @@ def _load(library: Any, source: Path, suffix: str) -> Any:
     if library is not keras:
         for layer in model.submodules:
             if isinstance(layer, library.layers.Discretization):
-                layer.finalize_state()  # or else, from a .keras file, every value is in bin 0
+                layer.finalize_state()  # without this, a .keras file puts all values in bin 0
     return model
 
 

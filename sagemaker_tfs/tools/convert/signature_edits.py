@@ -46,7 +46,7 @@ def apply(folder: Path, options: Options) -> None:
         if (folder / WARMUP_FILE).exists():  # a stale name there would fail the load
             _edit_warmup(folder / WARMUP_FILE, old_name, new_name, inputs, outputs)
     (folder / MODEL_FILE).write_bytes(model.SerializeToString(deterministic=True))
-    (folder / "fingerprint.pb").unlink(missing_ok=True)  # it was of the old file
+    (folder / "fingerprint.pb").unlink(missing_ok=True)  # it describes the old file
 
 
 def _choose(signatures: Any, asked: str | None) -> str:

@@ -49,10 +49,11 @@ def add_initializer(graph: Any, initializer: Any, resources: dict[str, str]) -> 
     def moved(source: str) -> str:
         if node_name(source) in shared:
             return source
-        return "^" * source.startswith("^") + _INITIALIZER + source.removeprefix("^")
+        control = "^" if source.startswith("^") else ""
+        return control + _INITIALIZER + source.removeprefix("^")
 
     for placeholder, source in resources.items():
-        # Go back to the table itself, or every request would fill it again.
+        # Refer to the table itself. Its Identity would make every request fill it again.
         while own[node_name(source)].op == "Identity":
             source = own[node_name(source)].input[0]
         node = main[node_name(placeholder)]

@@ -84,7 +84,7 @@ def _without_dilation(node: Any, by_name: dict[str, Any], in_function: bool) -> 
     constant = tf.compat.v1.NodeDef(name=f"{node.name}/dilated_filter", op="Const")
     constant.attr["dtype"].CopyFrom(source.attr["dtype"])
     constant.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(spread))
-    node.input[1] = constant.name + ":output:0" * in_function
+    node.input[1] = f"{constant.name}:output:0" if in_function else constant.name
     del node.attr["dilations"]
     return [constant]
 
@@ -131,11 +131,12 @@ class _Splitter:
         name = f"{self._node.name}/split_{len(self.pieces)}_{op}"
         piece = tf.compat.v1.NodeDef(name=name, op=op, input=inputs)
         piece.attr["T"].type = tf.float32.as_datatype_enum  # Prelu has no T
-        for key, value in self._node.attr.items():  # those that the op lacks go later
+        for key, value in self._node.attr.items():  # `_clean` drops those that the op lacks
             piece.attr[key].CopyFrom(value)
         self.pieces.append(piece)
         return self._output(piece)
 
     def _output(self, piece: Any) -> str:
-        suffix = f":{op_def_registry.get(piece.op).output_arg[0].name}:0" * self._in_function
-        return f"{piece.name}{suffix}"
+        if not self._in_function:
+            return str(piece.name)
+        return f"{piece.name}:{op_def_registry.get(piece.op).output_arg[0].name}:0"

@@ -1,4 +1,4 @@
-"""A role that could deploy and delete with the first release still can."""
+"""A role needs only the permissions that its command uses, and a missing one loses nothing."""
 
 import json
 
@@ -10,7 +10,7 @@ from tests.tools.aws.account import NEW, tags
 SCALING_READS = ("DescribeScalableTargets", "DescribeScalingPolicies", "DescribeScheduledActions")
 
 
-@pytest.mark.parametrize("operation", ["ListTags", *SCALING_READS])
+@pytest.mark.parametrize("operation", SCALING_READS)
 def test_an_update_that_leaves_alone_what_it_cannot_read(account, hosting, deploy, operation):
     deploy(*NEW, "--max-instances", 3)
     before = account.snapshot()
@@ -18,7 +18,15 @@ def test_an_update_that_leaves_alone_what_it_cannot_read(account, hosting, deplo
     result = deploy()
     hosting.hooks.clear()
     assert account.snapshot() == before
-    assert ("WARNING" in result.stderr) == (operation in ("ListTags", "DescribeScalableTargets"))
+    assert ("WARNING" in result.stderr) == (operation == "DescribeScalableTargets")
+
+
+def test_an_update_never_drops_tags_that_it_cannot_read(account, hosting, deploy):
+    deploy(*NEW, "--tag", "of=us")
+    before = account.snapshot()
+    hosting.refuse("ListTags")
+    assert "ListTags" in last_line(deploy(code=1).stderr)
+    assert account.snapshot() == before
 
 
 def test_a_new_range_needs_the_policies_but_not_the_schedule(account, hosting, deploy):
