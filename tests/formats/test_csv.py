@@ -44,6 +44,7 @@ def decode(text, model=NUMBERS, table=None, is_piece=False, **parameters):
         "1\t2.5\t3\n4\t5\t-6",
         "sep=;\r\n1;2.5;3\r\n4;5;-6",
         '"1", "2.5", "3"\n 4 , 5. , -6.0',
+        "True,2.5,3\n4,5,-6",
         "+1,25e-1,003\n4,5,-6",
         "a,b,c\n1,2.5,3\n4,5,-6",
         "Sales, by region\n\na;b;c\n1;2.5;3\n4;5;-6",
@@ -85,6 +86,7 @@ def test_a_header_maps_columns_to_inputs(text):
         ("slow, but good\nno, thanks", {}, [b"slow, but good", b"no, thanks"]),
         ('text\nslow, but good\n"no, ""thanks"""', {}, [b"slow, but good", b'no, "thanks"']),
         ("review\n,\nno, thanks", {"header": "present"}, [b",", b"no, thanks"]),
+        ("id,review\n1,good", {"header": "absent"}, [b"id,review", b"1,good"]),
         ("review\ngood", {}, [b"review", b"good"]),
         ("review\ngood", {"header": "present"}, [b"good"]),
         ("id,Text\n1,good", {}, [b"good"]),
@@ -147,6 +149,9 @@ def test_shapes():
         ("0, 1, 2\n1,2,3\n1e-05,2,3", NUMBERS, "line 1.*pandas"),
         ('"0";"1";"2"\r\n0,5;2;3', NUMBERS, "line 1.*pandas"),
         (",0,1,2\n0,0.5,2,3", NUMBERS, "line 1.*pandas"),
+        ("id,review\n1,good\n2,bad", TEXT, "line 1.*header or a text.*'text'.*header=absent"),
+        ("Reviews\n\ntext\ngood, really", TEXT, "line 3.*header or a text"),
+        ("Reviews\nid;text\na;good", TEXT, "line 2.*header or a text"),
         ("0\n0.5\n1.0", COLUMN, "line 1.*pandas"),
         ("features_0,features_1,features_7\n1,2,3", NUMBERS, "line 1.*no gap.*0, 1, 7"),
         ("features_2,features_3,features_4\n1,2,3", NUMBERS, "line 1.*from 0 or 1"),
@@ -260,6 +265,18 @@ def test_the_first_piece_must_be_in_the_order_of_the_others():
         decode("key,b,a,c\n0,1,2,3", NUMBERS, POINTS, is_piece=True)
     with pytest.raises(InvalidInput, match=r"first piece only.*`\[table\] columns`"):
         decode("30,Oslo,1", NAMED, is_piece=True)
+
+
+@pytest.mark.parametrize(
+    ("text", "model"),
+    [("features_2,features_1,features_0\n3,2,1", NUMBERS), ("id,text\n1,good", TEXT)],
+)
+def test_a_job_refuses_a_header_without_which_later_pieces_would_be_misread(text, model):
+    with pytest.raises(BadRecord, match=r"line 1.*first piece only.*`\[table\] columns`"):
+        decode(text, model, is_piece=True)
+    header, row = text.split()
+    table = {"columns": tuple(header.split(","))}
+    assert decode(row, model, table, is_piece=True) == decode(text, model)
 
 
 @pytest.mark.parametrize(

@@ -77,10 +77,10 @@ class CellReader:
             if stand_in is None:
                 raise BadCell(index, options.no_filler(dtype, self._missing, got))
             return stand_in
+        if (truth := _BOOLEANS.get(cell.lower())) is not None:
+            return truth  # a numeric input takes it as 1 or 0, as from Parquet
         if dtype.kind == "bool":
-            if cell.lower() not in _BOOLEANS:
-                raise BadCell(index, f"expected true, false, 1 or 0, got {got}")
-            return _BOOLEANS[cell.lower()]
+            raise BadCell(index, f"expected true, false, 1 or 0, got {got}")
         if _may_be_thousands(cell) and self._decimal != (COMMA if "," in cell else POINT):
             raise BadCell(
                 index,

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from sagemaker_tfs.errors import InvalidInput
+from sagemaker_tfs.errors import InvalidInput, quoted
 from sagemaker_tfs.formats import named
 from sagemaker_tfs.formats.csv.rows import Row, bad_row
 from sagemaker_tfs.formats.options import TableOptions
@@ -67,6 +67,18 @@ def assign(header: Row | None, width: int, expected: Expected) -> Columns:
         raise bad_row(line, str(error), error.index + 1) from None
     except InvalidInput as error:
         raise bad_row(line, str(error)) from None
+
+
+def check_later_pieces(header: Row, columns: Columns, width: int, expected: Expected) -> None:
+    """A job's later pieces lack the header. Refuse it if they would run, but on other columns."""
+    if expected.reads_by_name(()) or not needs_header(columns, width, expected):
+        return
+    if expected.is_text or named.row_width(expected.spec) in (None, width):
+        raise bad_row(
+            header[0],
+            "these rows need their header, but Batch Transform gives it to a file's first piece "
+            f"only; list {quoted(header[1])} as `[table] columns` in serving.toml",
+        )
 
 
 def needs_header(columns: Columns, width: int, expected: Expected) -> bool:

@@ -23,6 +23,7 @@ _SEPARATOR_LINE = re.compile(rb'"?sep=([,;\t|])"?(\r|\n)', re.IGNORECASE)
 _COMMA_IN_NUMBER = re.compile(rb",[0-9]")
 _NUMBER = re.compile(r"[-+]?((\d+([.,]\d*)?|[.,]\d+)(e[-+]?\d+)?|nan|inf|infinity)|true|false")
 _NAME = re.compile(r"[\W_]*[^\W\d_]")
+_WORD = re.compile(r"[^\W\d][\w ]*")
 # Words that stand where a value should, although `[table] missing` does not replace them.
 _NO_VALUE = re.compile(r"#(value|div/0|ref|num|null|name)[!?]|unknown|undefined|nat|n\.?d\.?")
 _ANY_NUMBERS = Expected(
@@ -52,6 +53,8 @@ def detect(
     if not head:
         raise InvalidInput("expected CSV rows, got an empty body")
     index = _find_header(head, expected, header, is_piece)
+    if separator == NO_SEPARATOR and index is None and not header and len(head) > 1:
+        _refuse_table_as_texts(text, expected.spec, meter)
     if index is None:
         width = len(options.columns) or _width_in_order([], head, expected)
     else:
@@ -198,6 +201,34 @@ def _refuse_default_header(head: list[Row]) -> None:
             f"{quoted(','.join(cells))} could be pandas' default header or a record; "
             "send 'text/csv; header=present' or 'text/csv; header=absent'",
         )
+
+
+def _refuse_table_as_texts(text: bytes, spec: TensorSpec, meter: Meter) -> None:
+    """Look for a header under a title, or for one that stands above a column of numbers."""
+    separators = [mark for mark in _SEPARATORS if mark.encode() in text]
+    if spec.name.encode() in text:
+        separators.insert(0, NO_SEPARATOR)
+    for separator in separators:
+        head = []
+        with suppress(BadRecord), Scratch(meter) as scratch:
+            head = _first_rows(text, separator, False, scratch)
+        for index, (line, cells) in enumerate(head[:-1]):
+            below = [row for _, row in head[index + 1 :]]
+            if any(len(row) != len(cells) for row in below):
+                continue
+            is_above_numbers = (
+                not index
+                and len(cells) > 1
+                and all(not cell or _WORD.fullmatch(cell) for cell in cells)
+                and any(all(map(_is_number, column)) for column in zip(*below, strict=True))
+            )
+            if is_above_numbers or spec.name in cells:
+                raise bad_row(
+                    line,
+                    f"{quoted(cells)} could be a table's header or a text. For a table, start with "
+                    f"a header that names the input, {spec.name!r}, or set `[table] columns` in "
+                    "serving.toml; if every line is a text, send 'text/csv; header=absent'",
+                )
 
 
 def _check_order(header: Row, options: TableOptions) -> None:

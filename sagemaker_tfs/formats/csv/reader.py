@@ -89,6 +89,8 @@ def _plan(text: bytes, expected: Expected, body: Body, meter: Meter) -> tuple[La
         for row in csv_rows.read(above, layout.separator, layout.padded, meter):
             header = row
     columns = csv_columns.assign(header, layout.width, expected)
+    if header and is_of_job:
+        csv_columns.check_later_pieces(header, columns, layout.width, expected)
     if layout.decimal is None:
         layout = csv_layout.find_decimal(text, layout, columns, expected, is_of_job, meter)
     if is_query:

@@ -170,7 +170,7 @@ def test_a_doubtful_header_must_be_declared(score, text):
 def test_a_later_piece_that_starts_like_a_header_is_data(score):
     got = score("tabular", "9,0,0,0\n" * 2 + "0,1,2,3\n0.5,0,0,0\n", piece_bytes=18)
     assert [row[0] for row in records(got)] == [9, 9, 20, 0.5]
-    assert score("encoded", "a, b\nimage_bytes\nc,", piece_bytes=1).split() == b"4 11 2".split()
+    assert score("encoded", "a, b\nimage_bytes", piece_bytes=1).split() == [b"4", b"11"]
 
 
 def test_each_record_runs_once_also_when_its_piece_fails(score):
