@@ -43,7 +43,7 @@ def run(arguments: argparse.Namespace) -> int:
         return _run(arguments)
     except (SetupError, OSError):
         raise
-    except Exception:  # Python's own exit code would read as a difference
+    except Exception:  # Python would exit with 1, which here means a difference.
         traceback.print_exc()
         return CANNOT_RUN
 
@@ -66,7 +66,7 @@ def _run(arguments: argparse.Namespace) -> int:
             fields = options.request_fields(arguments)
             replay = Replay(_target(arguments, stack), against, fields, tolerance, tally)
             replay.run(files, arguments.in_flight, arguments.limit)
-    except (SetupError, OSError) as cause:  # what was found until then is still worth showing
+    except (SetupError, OSError) as cause:  # The report still shows what was found so far.
         error = str(cause)
     except SystemExit as cause:
         error, signalled = "interrupted", cause
@@ -93,19 +93,36 @@ def _check(arguments: argparse.Namespace) -> None:
 
 
 def _target(arguments: argparse.Namespace, stack: ExitStack) -> Send:
-    from sagemaker_tfs.tools.harness import client, server
+    from sagemaker_tfs.tools.harness import server
 
     if arguments.url:
         return _over_http(arguments.url, arguments)
     if arguments.model:
         running = server.running(arguments.model, dict(arguments.env), arguments.verbose)
         return _over_http(stack.enter_context(running).url, arguments, is_ours=True)
+    return _to_endpoint(arguments.endpoint, arguments)
+
+
+def _to_endpoint(name: str, arguments: argparse.Namespace) -> Send:
     from sagemaker_tfs.tools.aws.invocations import Invoker
     from sagemaker_tfs.tools.aws.session import open_session
+    from sagemaker_tfs.tools.harness.client import Response, patiently
+    from sagemaker_tfs.tools.harness.versions import OneVersion
 
-    name = arguments.endpoint
     invoker = Invoker(open_session(arguments.region), name, arguments.in_flight)
-    return lambda body, fields: client.patiently(name, lambda: invoker.exchange(body, fields))
+    one_version = OneVersion()
+
+    def exchange(body: bytes, fields: dict[str, str]) -> Response:
+        def send(attributes: str) -> Response:
+            sent = {**fields, "InferenceId": one_version.request_id}
+            if attributes:
+                sent["CustomAttributes"] = attributes
+            return patiently(name, lambda: Response(*invoker.exchange(body, sent)))
+
+        attributes, target = fields.get("CustomAttributes", ""), fields.get("TargetModel", "")
+        return one_version.exchange(attributes, target, send)
+
+    return exchange
 
 
 def _over_http(url: str, arguments: argparse.Namespace, is_ours: bool = False) -> Send:

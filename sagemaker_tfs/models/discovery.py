@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from sagemaker_tfs.errors import SetupError, listed
-from sagemaker_tfs.models import archives, labels, sniffing
+from sagemaker_tfs.models import archives, labels, misplaced, sniffing
 
 MODEL_FILE = "saved_model.pb"
-OPTIONS_FILE = "serving.toml"
+OPTIONS_FILE = misplaced.OPTIONS_FILE
 WANTED_LAYOUT = f"NAME/VERSION/{MODEL_FILE}, such as classifier/1/{MODEL_FILE}"
 FROZEN = "frozen TensorFlow"
 ONLY_WEIGHTS = (
@@ -44,6 +44,7 @@ class Layout:
     errors: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     files: list[Path] = field(default_factory=list)  # those outside every model
+    folders: list[Path] = field(default_factory=list)  # those that were searched
 
     def show(self, path: Path) -> str:
         return repr(str(path.relative_to(self.root) if path != self.root else path.name))
@@ -61,7 +62,7 @@ class Layout:
 
     def why_empty(self) -> str:
         shown = ", ".join(map(self.show, self.files[:_FILES_SHOWN])) or "no files"
-        more = " and more" * (len(self.files) > _FILES_SHOWN)
+        more = " and more" if len(self.files) > _FILES_SHOWN else ""
         skipped = "".join(f"{warning}. " for warning in self.warnings)
         return f"Found {shown}{more}. {skipped}Expected {WANTED_LAYOUT}"
 
@@ -76,7 +77,9 @@ def scan_path(path: Path, scratch: Path, max_archive_bytes: int) -> Layout:
     """Scan a folder, an archive (unpacked under `scratch`), or one file to import."""
     path = Path(os.path.abspath(path))
     if path.is_file() and importable_kind(path):
-        return Layout(path.parent, importable=[path], files=[path])
+        layout = Layout(path.parent, importable=[path], files=[path], folders=[path.parent])
+        layout.errors += _misplaced_options(layout)
+        return layout
     if path.is_file() and (reason := _why_no_keras_model(path)):
         raise SetupError(f"cannot use {path}: {reason}")
     if path.is_file() and path.name == MODEL_FILE:
@@ -85,7 +88,7 @@ def scan_path(path: Path, scratch: Path, max_archive_bytes: int) -> Layout:
 
 
 def scan(root: Path) -> Layout:
-    root = Path(os.path.abspath(root))  # not resolved: a link's own name names the model
+    root = Path(os.path.abspath(root))  # Links are not resolved, since one may name the model.
     if not root.is_dir():
         raise SetupError(f"the model directory {root} does not exist. Expected {WANTED_LAYOUT}")
     layout = Layout(root)
@@ -109,16 +112,35 @@ def scan(root: Path) -> Layout:
             f"skipped {layout.show(source)}: convert it with `sagemaker-tfs import` to serve it too"
         )
     layout.models.sort(key=lambda model: model.name)
-    layout.warnings += _misplaced_options(layout)
+    layout.errors += [*_misplaced_options(layout), *_misplaced_labels(layout)]
     return layout
 
 
+def export_folders(version: Path) -> list[Path]:
+    return [version, *(version / name for name in EXPORT_FOLDERS)]
+
+
 def _misplaced_options(layout: Layout) -> Iterator[str]:
-    near = {layout.root, layout.root / "code"} if layout.models else set()
-    near |= {path for m in layout.models for path in (*m.versions.values(), m.path.parent)}
-    for folder in sorted(near - {model.path for model in layout.models}):
-        if folder.is_relative_to(layout.root) and os.path.isfile(path := folder / OPTIONS_FILE):
-            yield f"ignored {layout.show(path)}: it belongs beside a model's version folders"
+    own = [model.path for model in layout.models] or [path.parent for path in layout.importable]
+    if not own:
+        return
+    exports = [version for model in layout.models for version in model.versions.values()]
+    folders = {*layout.folders, *(folder for path in exports for folder in export_folders(path))}
+    if layout.root in exports and layout.root.name.isdigit():  # One version was given alone.
+        folders.add(layout.root.parent)
+    for path in misplaced.options_files(sorted(folders), own):
+        is_inside = path.is_relative_to(layout.root)
+        yield misplaced.options_problem(layout.show(path) if is_inside else path)
+
+
+def _misplaced_labels(layout: Layout) -> Iterator[str]:
+    own = {model.path for model in layout.models}
+    for model in layout.models:
+        if len(model.versions) > 1 and not model.labels:
+            above = (f for f in model.path.parents if f.is_relative_to(layout.root))
+            folders = sorted({*above, *model.versions.values()} - own)
+            for path in misplaced.label_files(folders, model.versions):
+                yield f"{layout.show(path)} is not read: move it into {layout.show(model.path)}"
 
 
 def version_folders(folder: Path) -> Iterator[tuple[int, Path]]:
@@ -159,6 +181,7 @@ def _search(folder: Path, layout: Layout, seen: frozenset[Path], beside_versions
     except OSError as error:
         layout.warnings.append(f"skipped {layout.show(folder)}: {error.strerror}")
         return
+    layout.folders.append(folder)
     is_export = (folder / MODEL_FILE).is_file()
     if is_export and (versions or beside_versions):
         layout.warnings.append(

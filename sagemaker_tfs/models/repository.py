@@ -8,20 +8,20 @@ one name, which does not change when its neighbours come and go.
 import os
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path, PurePath, PurePosixPath
 
 from sagemaker_tfs.errors import NotFound, SetupError, listed, quoted
-from sagemaker_tfs.models import archives, discovery
+from sagemaker_tfs.models import archives, discovery, misplaced
 from sagemaker_tfs.models.discovery import MODEL_FILE, Layout, Model
 from sagemaker_tfs.models.names import is_safe_name
 
 ARCHIVE_SUFFIXES = (".tar.gz", ".tgz")
-_SUFFIXES = (*ARCHIVE_SUFFIXES, *discovery.KERAS_SUFFIXES, ".pb")  # the first that is there wins
-_WRAPPERS = ("model", "export", "Servo", "saved_model")  # likewise
+_SUFFIXES = (*ARCHIVE_SUFFIXES, *discovery.KERAS_SUFFIXES, ".pb")  # in order of preference
+_WRAPPERS = ("model", "export", "Servo", "saved_model")  # in order of preference
 _LONGEST_NAME = 1024
 _Found = tuple[str, Path]
 
@@ -38,7 +38,7 @@ class ModelRepository:
     def locate(self, name: str) -> Path:
         paths = self._candidates(name)
         folders = (self._root / parent for parent in PurePosixPath(name).parents[:-1])
-        if not paths or any(map(_is_whole, folders)):  # a model's own parts are not models
+        if not paths or any(map(_is_whole, folders)):  # A model's parts are not models.
             raise _unknown(name)
         for path in paths:
             if found := self._model_at(path, frozenset()):
@@ -51,7 +51,7 @@ class ModelRepository:
         raise _unknown(name)
 
     def names(self) -> list[str]:
-        """This reads every model's folder."""
+        """List the models. This is slow, since it reads every model's folder."""
         return sorted(set(self._names_in(self._root, "", frozenset())))
 
     def _candidates(self, name: str) -> list[Path]:
@@ -69,12 +69,12 @@ class ModelRepository:
 
     def _spellings(self, folder: Path, stem: str) -> list[Path]:
         base = os.path.join(folder, stem)
-        paths = [base] * os.path.isdir(base)
+        paths = [base] if os.path.isdir(base) else []
         paths += [base + suffix for suffix in _SUFFIXES if os.path.isfile(base + suffix)]
         return [path for path in map(Path, paths) if self._may_enter(path)]
 
     def _may_enter(self, path: Path) -> bool:
-        """A link may lead neither out nor back up."""
+        """Refuse a link that leads out of the root, or to one of its own ancestors."""
         if not os.path.islink(path):
             return True
         root, parent, real = (Path(os.path.realpath(p)) for p in (self._root, path.parent, path))
@@ -124,6 +124,15 @@ def main_model_of(layout: Layout) -> Model:
         for model in layout.models
     }
     return by_folder[main_model(by_folder)]
+
+
+def check_no_options_in(folders: Iterable[Path], model_folders: Collection[Path] = ()) -> None:
+    """Refuse a serving.toml in the folders above a model, unless another model reads it there."""
+    for path in misplaced.options_files(folders, model_folders):
+        if not _is_model(path.parent) and not any(
+            map(discovery.importable_kind, path.parent.iterdir())
+        ):
+            raise SetupError(misplaced.options_problem(path))
 
 
 def versions_at(path: Path, max_archive_bytes: int) -> list[int]:

@@ -10,6 +10,8 @@ from tests.support.servers import Server, copy_model, write
 def server(tmp_path_factory):
     root = copy_model(".", tmp_path_factory.mktemp("models") / "all")
     write(root / "affine/labels.json", '{"stable": 1, "canary": 2}')
+    # The recorded replies are TF Serving's, where a label never changes the default version.
+    write(root / "affine/serving.toml", "[traffic]\n2 = 1")
     echo = {
         d.kserve: (lambda x: {"y": tf.identity(x)}, d.name, [None]) for d in dtypes.ALL if d.kserve
     }

@@ -49,6 +49,14 @@ class Break(NamedTuple):
 
 
 BREAKS = [
+    # A version labelled `stable` is the default. The archive is served as it was stored, and
+    # imported/ after the upgrade step.
+    Break(
+        "1",
+        old="reply = { chosen = 4, stable = 3 }",
+        new="reply = { chosen = 3, stable = 3 }",
+        upgrade=("imported/affine/serving.toml", "[traffic]\ncanary = 1"),
+    ),
     # The relay is gone, and its variable is ignored.
     Break("1", '"SAGEMAKER_TFS_RELAY_MAX_BYTES",', ""),
     # The embedded engine has no REST port.

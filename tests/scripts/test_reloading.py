@@ -143,9 +143,12 @@ def test_a_script_comes_changes_its_requirements_and_goes(serve, code, tmp_path)
         write(code / "requirements.txt", "no-such-package==1")
         eventually(lambda: "the old script keeps serving: cannot install" in server.log)
         (code / "inference.py").unlink()
-        eventually(lambda: not server.scripts())
-        assert server.invoke("[1]").text == plain
-    assert answers == {plain, "1a", "1b", "2b"}
+        eventually(lambda: "inference.py is gone" in server.log)
+        assert server.invoke("[1]").text == "2b"
+        (code / "requirements.txt").unlink()
+        write(code / "inference.py", "def handler(data, context): return 'back', 'text/plain'")
+        eventually(lambda: "back" in answers)
+    assert answers == {plain, "1a", "1b", "2b", "back"}
 
 
 def test_an_import_that_hangs_or_rewrites_its_data_holds_up_no_edit(serve, code, tmp_path):
@@ -248,7 +251,7 @@ def test_an_edit_is_loaded_though_a_later_one_is_undone(workspace, tmp_path):
     before = group.address()
     edit = "import os; os.system(f'echo >> {__file__}')"  # as if it were saved during the import
     write(helper, edit)
-    watcher = ScriptWatcher(None, may_remove=True)
+    watcher = ScriptWatcher(None)
     watcher._reload(group, group.files, script, group.files.changes())
     write(helper, edit)
     assert group.address() == before and "helper.py" in group.files.changes()

@@ -13,6 +13,7 @@ from sagemaker_tfs.errors import SetupError
 from sagemaker_tfs.inference import tfs_uri
 from sagemaker_tfs.models.options import file as options_file
 from sagemaker_tfs.models.options import traffic
+from sagemaker_tfs.tools.harness.client import Client
 from tests.support.clients import triton_tensor
 from tests.support.samples import export_offset, npy
 from tests.support.servers import ATTRIBUTES, eventually, in_parallel, run_command, write
@@ -134,14 +135,83 @@ def test_a_rollout_under_watch(serve, model):
     eventually(lambda: set(versions(server)) == {2})
     write(model / "labels.json", '{"stable": 1}')
     eventually(lambda: set(versions(server)) == {1})
+    write(model / "labels.json", '{"old": 1}')
     (model / "serving.toml").unlink()
     eventually(lambda: set(versions(server)) == {2})
+
+
+def test_stable_is_the_default(serve, model):
+    (model / "serving.toml").unlink()
+    server = serve(model, grpc=True)
+    assert set(versions(server)) == {1}
+    assert set(versions(server, attributes="tfs-model-label=canary")) == {2}
+    assert server.post("/v1/models/m:predict", json=ROW).json()["predictions"] == [1]
+    with triton.InferenceServerClient(server.address) as client:
+        tensor = triton_tensor(triton, "x", np.zeros(1, "f"))
+        assert client.infer("m", [tensor]).as_numpy("y") == [1]
+    assert "no version: 100% to version 1" in run_command("inspect", model).stdout
+
+
+def test_a_new_version_waits_for_its_labels_and_for_its_options(serve, model, tmp_path):
+    new = shutil.move(model / "3", tmp_path)
+    for name in ("serving.toml", "labels.json"):
+        (model / name).unlink()
+    server, seen = serve(model, "--watch"), set()
+    write(model / "labels.json", '{"stable": 2, "canary": 3}')
+    stray = write(tmp_path / "3/serving.toml", "[table]\nmissing = 0")
+    shutil.move(new, model / "3")
+    eventually(lambda: "3/serving.toml is not read" in server.log)
+    (model / "3" / stray.name).unlink()
+    eventually(lambda: seen.add(invoked(server, {})) or "labels are now" in server.log)
+    assert seen | set(versions(server)) == {2}
+    assert invoked(server, {}, attributes="tfs-model-label=canary") == 3
+
+
+def test_a_job_gets_the_heaviest_version(serve, model):
+    write(model / "serving.toml", "[traffic]\nstable = 30\ncanary = 40\n3 = 30")
+    server = serve(model, SAGEMAKER_BATCH="true")
+    assert set(versions(server)) == {2}
+    assert set(versions(server, attributes="tfs-model-version=3")) == {3}
+
+
+def test_a_run_gets_one_version(serve, model, tmp_path):
+    write(model / "serving.toml", "[traffic]\nstable = 30\ncanary = 40\n3 = 30")
+    server = serve(model, "--watch")
+    rows, scores = write(tmp_path / "rows.jsonl", "0\n" * 20), tmp_path / "scores.csv"
+    for options, version in (((), 2), (("--attributes", "tfs-model-label=stable"), 1)):
+        arguments = "--url", server.url, rows, "-o", scores, "--single-record", *options
+        assert run_command("transform", *arguments).returncode == 0
+        assert scores.read_text().split()[-20:] == [f"{version}.0"] * 20
+    sides = {"endpointInput": json.dumps(ROW), "endpointOutput": '{"predictions": [2]}'}
+    kind = {"observedContentType": "application/json", "encoding": "JSON"}
+    record = {"captureData": {side: kind | {"data": data} for side, data in sides.items()}}
+    capture = write(tmp_path / "capture.jsonl", f"{json.dumps(record)}\n" * 20)
+    for target in (("--url", server.url), ("--endpoint", "any")):
+        result = run_command("replay", capture, *target, AWS_ENDPOINT_URL=server.url)
+        assert "20 agreed" in result.stdout, result
+
+    def score(client):
+        return json.loads(client.send(b"0", "application/json", "*/*").body)["predictions"]
+
+    url = f"{server.url}/invocations"
+    plain = Client(url, {}, 1, is_ours=True)
+    labelled = Client(url, {ATTRIBUTES: "mine=1, tfs-model-label=stable"}, 1, is_ours=True)
+    assert (score(plain), score(labelled)) == ([2], [1])
+    write(model / "serving.toml", "[traffic]\n3 = 1")
+    write(model / "labels.json", '{"stable": 3}')
+    eventually(lambda: invoked(server, {}, attributes="tfs-model-label=stable") == 3)
+    assert [(score(plain), score(labelled)) for _ in range(2)] == [([2], [1])] * 2
+    shutil.rmtree(model / "2")
+    eventually(lambda: "removed versions" in server.log)
+    with pytest.raises(SetupError, match="version 2 no longer answers"):
+        score(plain)
 
 
 def test_edits_in_an_awkward_order(serve, model, tmp_path):
     """The weights come before the version that they name, and with a typo at first."""
     new = shutil.move(model / "3", tmp_path)
     (model / "serving.toml").unlink()
+    write(model / "labels.json", '{"canary": 2}')
     server, seen = serve(model, "--watch"), set()
 
     def until_logged(text):
@@ -208,6 +278,19 @@ def test_shares_follow_the_weights_and_ids_move_one_way():
     before, after = picks({1: 70, 2: 20, 3: 10}), picks({1: 70, 2: 20, 3: 60})
     assert Counter(before) == pytest.approx({1: 7000, 2: 2000, 3: 1000}, abs=150)
     assert {new for old, new in zip(before, after, strict=True) if new != old} == {3}
+
+
+@pytest.mark.parametrize(
+    ("text", "weights"),
+    [("", {1: 1}), ("[traffic]", {1: 1}), ("[table]", {1: 1}), ("[traffic]\n2 = 5", {2: 5})],
+)
+def test_only_weights_override_stable(tmp_path, text, weights):
+    write(tmp_path / "serving.toml", text)
+    assert options_file.read_traffic(tmp_path, None, [1, 2], {"stable": 1}) == weights
+
+
+def test_the_oldest_version_wins_a_tie():
+    assert traffic.pick({3: 2, 2: 2, 1: 1}, "m", f"{traffic.ONE_VERSION_PREFIX}a") == 2
 
 
 def test_a_name_stays_text_in_the_header():

@@ -42,13 +42,17 @@ def test_versions_and_labels_change_with_no_failed_request(serve, tmp_path):
             shutil.copy(draft / DATA_FILE, model / "2" / DATA_FILE)
             eventually(lambda: version() == version("tfs-model-label=stable") == 2)
             export_offset(model / "3", 3)
+            eventually(lambda: "added version 3" in server.log)
+            assert (version(), version("tfs-model-version=3")) == (2, 3)
+            write(model / "labels.json", '{"stable": 3}')
             eventually(lambda: version() == 3)
+            write(model / "labels.json", '{"stable": 2}')
+            eventually(lambda: version() == 2)
             shutil.rmtree(model / "3")
             shutil.rmtree(model / "1")
-            eventually(lambda: version() == 2)
             eventually(lambda: server.get("/v1/models/m").text.count('"END"') == 2)
             shutil.rmtree(model / "2")
             eventually(lambda: "stay loaded" in server.log)
         finally:
             done.set()
-        assert [client.result() for client in clients] == [{1, 2, 3}, {1, 2}]
+        assert [client.result() for client in clients] == [{1, 2, 3}, {1, 2, 3}]

@@ -13,9 +13,9 @@ from sagemaker_tfs.models.options.section import Section
 from sagemaker_tfs.tensors.signatures import Signature, default_name
 
 VARIABLE = "SAGEMAKER_TFS_MODEL_OPTIONS"
-# By the field of ModelOptions that each fills.
+# Each reader fills the field of ModelOptions that has its name.
 _READERS: dict[str, Any] = {"table": table, "image": image, "classes": classes}
-_TRAFFIC = "traffic"  # which belongs to the model, and not to one version's signature
+_TRAFFIC = "traffic"  # This section describes the model, and not one version's signature.
 
 _Sections = dict[str, dict[str, Any]]
 
@@ -57,7 +57,7 @@ def read_traffic(
                 return traffic.read(Section(_TRAFFIC, sections[_TRAFFIC], folder), versions, labels)
             except InvalidInput as error:
                 raise SetupError(f"{source}: {error}") from None
-    return {}
+    return traffic.default(labels)
 
 
 def parse(folder: Path, override: str | None) -> dict[str, _Sections]:
@@ -71,6 +71,8 @@ def _text(path: Path) -> str:
     try:
         return path.read_text("utf-8-sig")
     except FileNotFoundError:
+        if path.is_symlink():
+            raise SetupError(f"{path} is a link to a file that does not exist") from None
         return ""
     except (OSError, ValueError) as error:
         raise SetupError(f"cannot read {path} as UTF-8 text: {error}") from None

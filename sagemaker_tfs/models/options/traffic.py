@@ -5,27 +5,46 @@ from collections.abc import Collection, Mapping
 from hashlib import blake2b
 
 from sagemaker_tfs.errors import InvalidInput, listed, quoted
+from sagemaker_tfs.models.labels import STABLE
 from sagemaker_tfs.models.options.section import Section, is_number
 
 Weights = dict[int, float]  # by version, each above 0. Empty if the highest version takes all.
+# A request whose id starts with this gets the heaviest version, and not a share of each.
+ONE_VERSION_PREFIX = "one-version-"
 _LARGEST_WEIGHT = 1e9
 
 
 def read(section: Section, versions: Collection[int], labels: Mapping[str, int]) -> Weights:
+    if not section.values:
+        return default(labels)
     weights: Weights = {}
     for key in section.values:
         weight = section.get(key, "a number from 0 to 1e9, such as 90", _is_weight, 0)
-        if weight:  # with 0, its label or version may be gone, or yet to come
+        if weight:  # A key of weight 0 may name a label or a version that does not exist.
             version = _version(section, key, versions, labels)
             # Two labels may name one version, as when a canary has just been promoted.
             weights[version] = weights.get(version, 0) + weight
-    if section.values and not weights:
+    if not weights:
         raise InvalidInput("[traffic] expected at least one weight above 0, got none")
     return dict(sorted(weights.items()))
 
 
+def default(labels: Mapping[str, int]) -> Weights:
+    """Return the weights of a model that has no [traffic] section."""
+    return {labels[STABLE]: 1} if STABLE in labels else {}
+
+
+def heaviest(weights: Weights) -> int:
+    """The oldest version wins a tie, since it is the one that has been tried for longest."""
+    return max(sorted(weights), key=weights.__getitem__)
+
+
 def pick(weights: Weights, model: str, request_id: str) -> int:
-    """Rendezvous hashing, so that raising one weight moves ids only towards that version."""
+    """Use rendezvous hashing, so that raising one weight moves ids only towards that version."""
+    if len(weights) == 1:
+        return next(iter(weights))
+    if request_id.startswith(ONE_VERSION_PREFIX):
+        return heaviest(weights)
 
     def score(version: int) -> float:
         digest = blake2b(f"{version}/{request_id}/{model}".encode(), digest_size=6).digest()

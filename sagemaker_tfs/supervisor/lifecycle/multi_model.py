@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from sagemaker_tfs import errors
-from sagemaker_tfs.models import script_files
+from sagemaker_tfs.models import repository, script_files
 from sagemaker_tfs.models.discovery import Layout, Model
 from sagemaker_tfs.state.pins import CacheSlot
 from sagemaker_tfs.supervisor.lifecycle import memory, sources, staging
@@ -177,6 +177,8 @@ class MultiModel:
             raise errors.NotFound(f"{missing}. {layout.why_empty()}")
         layout.check()
         chosen = self._choose(name, layout)
+        above = [folder for folder in path.parents if folder.is_relative_to(root)]
+        repository.check_no_options_in(above, [chosen.imported_from or chosen.path])
         if len(names := [model.name for model in layout.models]) > 1:
             layout.warnings.append(f"serving only {chosen.name!r} of {errors.listed(names)}")
         return layout, chosen

@@ -11,15 +11,14 @@ from sagemaker_tfs.supervisor.processes.script_group import ScriptGroup
 
 log = logging.getLogger(__name__)
 _SCAN_SECONDS = 0.5
-# Without its script a model gives other answers, so a slow save must not pass for a removal.
+# An editor may remove a file while it saves, so a removal is reported only if it lasts.
 _SCANS_BEFORE_REMOVAL = 10
 
 
 class ScriptWatcher:
-    def __init__(self, catalog: Catalog, may_remove: bool) -> None:
+    def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
-        self._may_remove = may_remove
-        self._pending: dict[ScriptGroup, tuple[State, int]] = {}  # and for how many scans
+        self._pending: dict[ScriptGroup, tuple[State, int]] = {}  # changes, and their age in scans
 
     def run(self) -> None:
         while self._catalog.phase == "serving":
@@ -43,12 +42,12 @@ class ScriptWatcher:
             return
         log.info("changed in the script's folder: %s", listed(changes))
         group.is_behind = True
-        # An import that hangs is mended in one of these. Other files may be its own work.
-        edited = {name for name in changes if name.endswith(".py")}
-        edited |= {script.name} if script else set()
+        if script is None:  # The model would give other answers to requests that skip its script.
+            log.error("the old script keeps serving: %s is gone; restart to serve without it", was)
+            return
+        # An edit to one of these files cancels the import. It may write the other files itself.
+        edited = {script.name, *(name for name in changes if name.endswith(".py"))}
         try:
-            if script is None and not self._may_remove:
-                raise SetupError(f"{was} is gone, and the model must be unloaded to do without it")
             # If the files changed during the import, a save had only paused.
             if not group.replace(
                 script,
@@ -62,7 +61,4 @@ class ScriptWatcher:
             log.error("%s: %s", kept, error)
             return
         group.is_behind = False
-        if script:
-            log.info("%s %s", "reloaded" if was else "loaded", script)
-        else:
-            log.warning("%s is gone, so requests now go straight to the model", was)
+        log.info("%s %s", "reloaded" if was else "loaded", script)

@@ -46,14 +46,18 @@ def start(workspace: Workspace, catalog: Catalog, origin: str) -> list[str]:
         model.name: Served(model, str(model.source.path), group, script, "; ".join(strays[:3]))
         for model in staged
     }
-    summary = [
-        f"model: {model.name}, versions {', '.join(map(str, sorted(model.versions)))}"
-        + "".join(f", {label}={version}" for label, version in model.labels.items())
-        + " (the default model)" * (model.name == default)
-        + f"; traffic: {traffic.describe(model.weights)}" * bool(model.weights or model.labels)
-        for model in staged
-    ]
+    summary = [_describe(model, model.name == default) for model in staged]
     return [*summary, f"script: {script_path or 'none'}", _try_it(catalog.models[default], origin)]
+
+
+def _describe(model: staging.StagedModel, is_default: bool) -> str:
+    line = f"model: {model.name}, versions {', '.join(map(str, sorted(model.versions)))}"
+    line += "".join(f", {label}={version}" for label, version in model.labels.items())
+    if is_default:
+        line += " (the default model)"
+    if model.weights or model.labels:
+        line += f"; traffic: {traffic.describe(model.weights)}"
+    return line
 
 
 def _named(models: list[Model], name: str) -> list[Model]:
@@ -69,7 +73,8 @@ def _named(models: list[Model], name: str) -> list[Model]:
 
 def _try_it(served: Served, origin: str) -> str:
     model = served.model
-    contents = model.versions[max(model.versions)].contents
+    usual = traffic.heaviest(model.weights) if model.weights else max(model.versions)
+    contents = model.versions[usual].contents
     script = served.script.address() if served.script else None
     destination = samples.CurlDestination(origin, model.name, is_default=True, has_script=False)
     if not (script and script.reads_body):

@@ -56,8 +56,13 @@ class StagedModel:
         return self.source.imported_from or self.source.path
 
     def read_weights(self, workspace: Workspace) -> traffic.Weights:
-        override = workspace.settings.model_options
-        return options_file.read_traffic(self.options_folder, override, self.versions, self.labels)
+        settings = workspace.settings
+        weights = options_file.read_traffic(
+            self.options_folder, settings.model_options, self.versions, self.labels
+        )
+        if weights and settings.batch_transform:  # One version must write a job's whole output.
+            return {traffic.heaviest(weights): 1}
+        return weights
 
     def config(self) -> serving.ModelConfig:
         return engine_config.model_config(self.name, self.base_path, self.versions, self.labels)

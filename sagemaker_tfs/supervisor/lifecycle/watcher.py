@@ -8,8 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from sagemaker_tfs.errors import CannotRun, InvalidInput, SetupError
-from sagemaker_tfs.models import labels, saved_model
-from sagemaker_tfs.models.discovery import MODEL_FILE, OPTIONS_FILE, version_folders
+from sagemaker_tfs.models import labels, misplaced, saved_model
+from sagemaker_tfs.models.discovery import MODEL_FILE, OPTIONS_FILE, export_folders, version_folders
 from sagemaker_tfs.models.options import traffic
 from sagemaker_tfs.supervisor.engines.group import EngineGroup
 from sagemaker_tfs.supervisor.lifecycle.catalog import Catalog, Served
@@ -37,11 +37,8 @@ class Watcher:
         self._complaints: dict[tuple[str, str], str] = {}
 
     def run(self) -> None:
-        # Apart, since a script's requirements may take minutes to install.
-        scripts = ScriptWatcher(
-            self._catalog, may_remove=not self._workspace.settings.loads_on_request
-        )
-        in_background(scripts.run)
+        # Scripts have their own thread, since their requirements may take minutes to install.
+        in_background(ScriptWatcher(self._catalog).run)
         while self._catalog.phase == "serving":
             time.sleep(_SCAN_SECONDS)
             # One that has gone meanwhile may be loading again, and its claim would be a long wait.
@@ -53,7 +50,7 @@ class Watcher:
     def _follow(self, served: Served) -> None:
         """A change that meets a move to other engines is made again there, at a later scan."""
         group = served.group
-        for step in (self._add_versions, self._steer, self._remove_versions):
+        for step in (self._add_versions, self._update_routing, self._remove_versions):
             key = served.model.name, step.__name__
             try:
                 _check_stays(served, group)
@@ -77,6 +74,9 @@ class Watcher:
             if not is_settled or self._broken.get(folder) == tried:
                 continue
             try:
+                own = [served.model.options_folder]
+                for path in misplaced.options_files(export_folders(folder), own):
+                    raise SetupError(misplaced.options_problem(path))
                 updated = served.model.with_version(number, folder, self._workspace)
                 group.load(updated)
             except (SetupError, InvalidInput, CannotRun) as error:
@@ -91,19 +91,22 @@ class Watcher:
                     self._publish(served, group, updated, f"added version {number}")
 
     def _weights_meanwhile(self, model: StagedModel) -> traffic.Weights:
-        """A new version gets no traffic while a [traffic] section has yet to apply."""
+        """A new version gets no traffic while labels or a [traffic] section have yet to apply."""
         with suppress(SetupError):
-            if not model.read_weights(self._workspace):
+            if not self._with_routing_from_disk(model).weights:
                 return model.weights
         return model.weights or {max(model.versions): 1}
 
-    def _steer(self, served: Served, group: EngineGroup) -> None:
-        """Weights name labels, so the two apply together or not at all."""
-        model = updated = served.model
-        seen_before = self._new_weights.pop(model.name, None)
+    def _with_routing_from_disk(self, model: StagedModel) -> StagedModel:
         with suppress(labels.NotVersionLabels):
-            updated = replace(model, labels=labels.read(model.source.path, model.versions))
-        updated = replace(updated, weights=updated.read_weights(self._workspace))
+            model = replace(model, labels=labels.read(model.source.path, model.versions))
+        return replace(model, weights=model.read_weights(self._workspace))
+
+    def _update_routing(self, served: Served, group: EngineGroup) -> None:
+        """Weights name labels, so the two apply together or not at all."""
+        model = served.model
+        seen_before = self._new_weights.pop(model.name, None)
+        updated = self._with_routing_from_disk(model)
         changes = []
         if updated.weights != model.weights:
             if updated.weights != seen_before:  # a file that is being saved may be cut short

@@ -12,7 +12,7 @@ from typing import TypeVar
 
 from sagemaker_tfs import errors
 from sagemaker_tfs.models import repository, script_files
-from sagemaker_tfs.models.discovery import MODEL_FILE, OPTIONS_FILE, Layout, Model
+from sagemaker_tfs.models.discovery import MODEL_FILE, Layout, Model
 from sagemaker_tfs.settings import OnDemand
 from sagemaker_tfs.state.load_counts import LoadCounts, Reason
 from sagemaker_tfs.state.pins import CacheSlot, Pins
@@ -73,6 +73,7 @@ class Loader(MultiModel):
             raise errors.SetupError(
                 f"--on-demand needs a folder that holds models or their archives; {root} is {found}"
             )
+        repository.check_no_options_in([root])
         if (root / "1" / MODEL_FILE).exists():
             log.warning(
                 "%s is served as a model named 1. If it is a version, serve the folder above",
@@ -290,11 +291,7 @@ class Loader(MultiModel):
             self._residents.remove(resident)
 
     def _choose(self, name: str, layout: Layout) -> Model:
-        model = repository.main_model_of(layout)
-        options = Path(os.path.realpath(self._settings.model_dir), name, OPTIONS_FILE)
-        if os.path.isfile(options) and options.parent != layout.root:
-            layout.warnings.append(f"ignored {options}: it belongs beside the model's versions")
-        return model
+        return repository.main_model_of(layout)
 
     def _has_state(self, name: str) -> bool:
         served = self._catalog.models.get(name)

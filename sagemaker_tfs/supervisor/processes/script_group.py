@@ -69,7 +69,7 @@ class ScriptGroup:
 
     def replace(
         self,
-        script: Path | None,
+        script: Path,
         is_superseded: Callable[[], bool],
         is_still_wanted: Callable[[], bool],
     ) -> bool:

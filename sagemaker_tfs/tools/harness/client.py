@@ -4,16 +4,20 @@ import time
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-import orjson
 import requests
 from requests.adapters import HTTPAdapter
 
 from sagemaker_tfs.errors import SetupError, shown_url
 from sagemaker_tfs.formats import table as formats
+from sagemaker_tfs.inference.tfs_uri import HEADER as ATTRIBUTES
+from sagemaker_tfs.tools.harness.responses import Response as Response
+from sagemaker_tfs.tools.harness.versions import OneVersion
 
+_TARGET_MODEL = "X-Amzn-SageMaker-Target-Model"
+_INFERENCE_ID = "X-Amzn-SageMaker-Inference-Id"
 _TIMEOUT_SECONDS = 3600  # the longest that a job allows
 _BUSY = (429, 503)
-_PAUSES = (0.5, 2.0, 8.0)  # a job also tries three more times
+_PAUSES = (0.5, 2.0, 8.0)  # A Batch Transform job also tries three more times.
 _ABOUT_NO_RECORD = (401, 403, 404, 405, 406, 415)
 
 
@@ -26,32 +30,12 @@ class Reply(NamedTuple):
     media_type: str
 
 
-class Response(NamedTuple):
-    """A reply of any status."""
-
-    status: int
-    body: bytes
-    content_type: str
-    seconds: float | None = None
-
-    @property
-    def ok(self) -> bool:
-        return 200 <= self.status < 300
-
-    @property
-    def message(self) -> str:
-        try:
-            return str(orjson.loads(self.body)["error"])
-        except (ValueError, LookupError, TypeError):
-            return self.body[:2048].decode(errors="replace")
-
-
-def patiently(name: str, call: Callable[[], tuple[int, bytes, str]]) -> Response:
+def patiently(name: str, call: Callable[[], Response]) -> Response:
     """Time a call, and repeat it while the server is busy."""
     for pause in (0, *_PAUSES):
         time.sleep(pause)
         start = time.perf_counter()
-        response = Response(*call(), time.perf_counter() - start)
+        response = call()._replace(seconds=time.perf_counter() - start)
         if response.status not in _BUSY:
             return response
     raise SetupError(f"{name} answered {response.status}: {response.message}")
@@ -64,6 +48,8 @@ def media_type(content_type: str) -> str:
 
 
 class Client:
+    """One version of a model answers all the requests of a client."""
+
     def __init__(
         self,
         url: str,
@@ -73,11 +59,15 @@ class Client:
         is_direct: bool = False,
     ):
         self._url = url
+        self._headers = dict(headers)
+        self._one_version = OneVersion()
+        if "X-Request-Id" not in headers:  # A caller's own id picks the version instead.
+            self._headers[_INFERENCE_ID] = self._one_version.request_id
         self.name = "the server" if is_ours else shown_url(url)
         self._session = requests.Session()
         self._session.trust_env = not (is_ours or is_direct)  # a proxy cannot reach our loopback
         del self._session.headers["Accept"]  # SageMaker sends none unless the client does
-        self._session.headers.update({**headers, "Accept-Encoding": "identity"})
+        self._session.headers["Accept-Encoding"] = "identity"
         for scheme in ("http://", "https://"):
             self._session.mount(scheme, HTTPAdapter(pool_maxsize=connections + 1))
 
@@ -88,13 +78,22 @@ class Client:
         if status in _ABOUT_NO_RECORD:
             raise SetupError(f"{self.name} answered {status}: {response.message}")
         if not response.ok:
-            raise Refused(response.message + f" (status {status})" * (status != 400))
+            suffix = "" if status == 400 else f" (status {status})"
+            raise Refused(response.message + suffix)
         return Reply(response.body, media_type(response.content_type))
 
     def exchange(self, body: bytes, headers: Mapping[str, str]) -> Response:
-        return patiently(self.name, lambda: self._post(body, headers))
+        """Return a reply of any status."""
+        headers = {**self._headers, **headers}
 
-    def _post(self, body: bytes, headers: Mapping[str, str]) -> tuple[int, bytes, str]:
+        def send(attributes: str) -> Response:
+            changed = {ATTRIBUTES: attributes} if attributes else {}
+            return patiently(self.name, lambda: self._post(body, {**headers, **changed}))
+
+        attributes, target = headers.get(ATTRIBUTES, ""), headers.get(_TARGET_MODEL, "")
+        return self._one_version.exchange(attributes, target, send)
+
+    def _post(self, body: bytes, headers: Mapping[str, str]) -> Response:
         try:
             reply = self._session.post(self._url, body, headers=headers, timeout=_TIMEOUT_SECONDS)
         except requests.ConnectionError:
@@ -102,7 +101,9 @@ class Client:
         except (requests.RequestException, UnicodeError) as error:
             cause = str(error).replace(self._url, self.name)
             raise SetupError(f"the call to {self.name} failed: {cause}") from None
-        if reply.request.method != "POST":  # the body was dropped, so this answers something else
+        if reply.request.method != "POST":  # A redirect has dropped the body.
             final = shown_url(reply.url)
             raise SetupError(f"{self.name} redirects to {final}; name the final address")
-        return reply.status_code, reply.content, reply.headers.get("Content-Type", "")
+        content_type = reply.headers.get("Content-Type", "")
+        attributes = reply.headers.get(ATTRIBUTES, "")
+        return Response(reply.status_code, reply.content, content_type, attributes)
