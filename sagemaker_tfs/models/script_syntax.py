@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 IMAGE_PYTHON = (3, 12)
-# All that 3.12 added to the grammar: type parameters and aliases, and freer f-strings.
+# Python 3.12 added only these to the grammar: type parameters and aliases, and freer f-strings.
 _F_STRING = rb"""\b(?i:r?fr?)(?P<quote>"{3}|'{3}|"|')"""
 _NEW_ON_THE_LINE = re.compile(rb"\b(def|class)\s+[^\s(]+\s*\[|\btype\s+[^\s=]+.*=|" + _F_STRING)
 # A field with its string's own quote in it can upset an older parser many lines later.

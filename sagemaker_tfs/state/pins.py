@@ -1,8 +1,8 @@
 """Which models have requests in flight, and when each was last used, across all processes.
 
-Each model that is loaded on demand has a slot. A worker counts itself in and then checks that the
-slot is open. The supervisor closes the slot and then checks that nobody is in. So one of the two
-always sees the other, and there is no lock for a dying worker to hold.
+Each model that is loaded on demand has a cache slot. A worker raises the slot's reference count and
+then checks that the slot is open. The supervisor closes the slot and then checks that the count is
+0. So one of the two always sees the other's write, and there is no lock for a dying worker to hold.
 """
 
 import threading
@@ -13,22 +13,22 @@ from typing import NamedTuple
 
 from sagemaker_tfs.state.counters import shared_counters
 
-_CLOSED = 0  # an open slot holds its serial, and a draining one the negative of that
+_CLOSED = 0  # The state of an open slot is its serial, and that of a draining one is -serial.
 
 
 class CacheSlot(NamedTuple):
     number: int
-    serial: int  # of one load, since the number is used again
+    serial: int  # This identifies one load, since later loads reuse the number.
 
 
 class Pins:
-    """A row for each slot: its door, each worker's count, and each worker's time of last use."""
+    """A row for each cache slot: its state, and each worker's reference count and last use."""
 
     def __init__(self, folder: Path, workers: int, slots: int) -> None:
         self._workers = workers
         self._row = 1 + 2 * workers
         self._cells = shared_counters(folder / "pins", slots * self._row)
-        # Only a memory barrier: a processor may otherwise read before its write can be seen.
+        # This lock is only a memory barrier, so that a read is not reordered before a write.
         self._barrier = threading.Lock()
         self._column = 1
         self._own: Counter[int] = Counter()
@@ -43,8 +43,8 @@ class Pins:
         with self._barrier:
             self._add(slot, 1)
         with self._barrier:
-            door = self._cells[slot.number * self._row]
-        if (abs(door) if even_if_draining else door) == slot.serial:
+            state = self._cells[slot.number * self._row]
+        if (abs(state) if even_if_draining else state) == slot.serial:
             return True
         self._add(slot, -1)
         return False
@@ -66,17 +66,17 @@ class Pins:
     def close_if_unused(self, slot: CacheSlot) -> bool:
         if self._is_in_use(slot):
             return False
-        door = self._cells[slot.number * self._row]
+        state = self._cells[slot.number * self._row]
         with self._barrier:
             self.close(slot)
         with self._barrier:
             if not self._is_in_use(slot):
                 return True
-        self._cells[slot.number * self._row] = door
+        self._cells[slot.number * self._row] = state
         return False
 
     def last_used(self, slot: CacheSlot) -> float:
-        """When a request last ended, by `time.monotonic`."""
+        """Return when a request last ended, by `time.monotonic`."""
         end = (slot.number + 1) * self._row
         return max(self._cells[end - self._workers : end]) / 1e9
 
@@ -85,6 +85,6 @@ class Pins:
         return any(self._cells[start : start + self._workers])
 
     def _add(self, slot: CacheSlot, change: int) -> None:
-        # From a count of our own, so that a predecessor's last writes do no lasting harm.
+        # The count is kept privately too, so this write repairs any late one by a replaced worker.
         self._own[slot.number] = count = self._own[slot.number] + change
         self._cells[slot.number * self._row + self._column] = count

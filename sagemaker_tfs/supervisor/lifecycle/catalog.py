@@ -31,7 +31,7 @@ class Served:
     script_hint: str
     scratch: Path | None = None
     cache_slot: CacheSlot | None = None
-    is_moving: bool = False  # to new engines, which load `model` as it was when the move began
+    is_moving: bool = False  # New engines are loading `model` as it was when the move began.
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
     def begin_move(self) -> StagedModel:
@@ -134,7 +134,7 @@ class Catalog:
     def _problem(self) -> str | None:
         if self.phase != "serving":
             return ModelTable.problem if self.phase == "starting" else "the server is shutting down"
-        if self._workspace.settings.loads_on_request:  # one model's trouble is not the server's
+        if self._workspace.settings.loads_on_request:  # One model's fault must not fail ping.
             return None
         down = [keeper.name for keeper in self.keepers() if not keeper.up]
         return f"{down[0]} is down and is being restarted" if down else None

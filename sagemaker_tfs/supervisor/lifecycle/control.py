@@ -24,7 +24,7 @@ def start(path: Path, on_connection: Callable[[socket.socket], None]) -> None:
         while True:
             try:
                 in_background(on_connection, listener.accept()[0])
-            except (OSError, RuntimeError) as error:  # out of descriptors, or of threads
+            except (OSError, RuntimeError) as error:  # Descriptors or threads have run out.
                 log.error("cannot take a load or an unload just now: %s", error)
                 time.sleep(1)
 

@@ -26,23 +26,23 @@ _START_LOADS = 4 * (os.cpu_count() or 1)  # how many models a starting TF Servin
 
 
 class NoEngine(errors.ServingError):
-    """An engine did not start even with no model, so not through any fault of one."""
+    """An engine failed to start with no model in it, so no model is at fault."""
 
 
 @dataclass(eq=False)
 class Tenant:
     model: StagedModel
     size: int  # on all the engines of a group
-    evict: Callable[[str], None]  # takes the cause, and returns at once
-    script: ScriptGroup | None = None  # its own
-    script_size: int = 0  # under --on-demand: as expected, and then as measured at its start
+    evict: Callable[[str], None]  # This takes the cause, and returns at once.
+    script: ScriptGroup | None = None  # None if the model has no script of its own
+    script_size: int = 0  # Under --on-demand, an estimate until the script has been measured.
     state: Literal["loading", "loaded", "moving", "leaving"] = "loading"
     host: "Host | None" = None
     served: Served | None = None
 
     @property
     def latest(self) -> StagedModel:
-        """With what --watch has changed since the load."""
+        """The model, with any changes that --watch has made since its load."""
         return self.served.model if self.served else self.model
 
     @property
@@ -51,7 +51,7 @@ class Tenant:
 
     @property
     def caller(self) -> ScriptGroup | None:
-        """Its script, while that calls the engine. It may keep the ports, as it can on AWS."""
+        """The model's script, if that has a `handler`, which may cache the engine's address."""
         script = self.script
         return script if script and script.has_handler else None
 
@@ -72,10 +72,10 @@ class Host:
             workspace, self._on_lost, lambda trouble: on_failure(self, trouble)
         )
         self.tenants: dict[str, Tenant] = {}
-        self.is_private = False  # kept for one model
-        self.is_closed = False  # its models are moving out
-        self.avoided_until = 0.0  # it may hold a model that crashes engines
-        self.failures: list[float] = []  # their times
+        self.is_private = False  # It is reserved for one model.
+        self.is_closed = False  # Its models are moving to other engines.
+        self.avoided_until = 0.0  # Until then, it may hold a model that crashes engines.
+        self.failures: list[float] = []  # the time of each
         self.peak = 0  # the most that its models have added up to
         self.changed = time.monotonic()
 
@@ -100,18 +100,18 @@ class Hosts:
         self._hosts: list[Host] = []
         self._tenants: dict[str, Tenant] = {}
         self._empty_size = 0  # of a group with no model, as measured
-        self.lock = threading.Condition()  # guards every host and tenant too
+        self.lock = threading.Condition()  # This also guards every host and tenant.
         self.on_failure: Callable[[Host, str], None] = lambda *_: None
-        # Takes a model's name and size, and a placement that it may try again after making room.
+        # This takes a model's name and size, and a placement that it may retry after evictions.
         self.with_room: Callable[[str, int, Callable[[], Host]], Host] = lambda _, __, step: step()
-        self.keeps_empty = False  # shared engines, until `stop_empty`
+        self.keeps_empty = False  # If true, empty shared engines run until `stop_empty`.
 
     def __iter__(self) -> Iterator[Host]:
         return iter(self._hosts.copy())
 
     @property
     def only_one(self) -> bool:
-        return self._workspace.program.kind == "neuron"  # two engines cannot hold the same cores
+        return self._workspace.program.kind == "neuron"  # Engines cannot share NeuronCores.
 
     @property
     def evictable_size(self) -> int:
@@ -142,7 +142,7 @@ class Hosts:
             freed += sum(tenant.script_memory() for tenant in tenants if not tenant.has_state)
             if staying := sum(tenant.size for tenant in tenants if tenant.has_state):
                 held = max(min(host.peak, held - self._empty_size) - staying, 0)
-                if not host.is_private:  # the model can join them
+                if not host.is_private:  # The model can share these engines.
                     engines = 0
             freed += held
         return self._guard.would_fit(engines + size + script - freed, size)
@@ -173,7 +173,7 @@ class Hosts:
         return host.group.memory() - before > tenant.size * _ESTIMATE_ERROR
 
     def settle(self, tenant: Tenant, serve: Callable[[EngineGroup], Served]) -> Served:
-        """From here on the model may be moved, and its `Served` follows it."""
+        """Mark a load as finished. From here on a move updates the model's `Served`."""
         with self.lock:
             if tenant.host is None or tenant.host.is_closed:
                 raise errors.Unavailable("the engine was replaced during the load; try again")
@@ -181,13 +181,14 @@ class Hosts:
             return tenant.served
 
     def leave(self, name: str) -> None:
-        """An emptied engine stops, which returns all its memory."""
+        """Unload a model. An engine that is left empty stops, which returns all its memory."""
         with self.lock:
             tenant = self._tenants.pop(name)
-            self.lock.wait_for(lambda: tenant.state != "moving")  # an engine is reading its files
+            # During a move, an engine is still reading the model's files.
+            self.lock.wait_for(lambda: tenant.state != "moving")
             tenant.state, host = "leaving", tenant.host
-            tenant.served = tenant.script = None  # a stopped host may long outlive them
-            if host is None or host.is_closed:  # whoever closed it stops it
+            tenant.served = tenant.script = None  # A stopped host must not keep them alive.
+            if host is None or host.is_closed:  # The thread that closed a host stops it.
                 return
             is_last = self._remove_if_last(host, name)
         if not is_last:
@@ -235,8 +236,8 @@ class Hosts:
         Raise OutOfResources if there is no room for them, and SetupError if they fail to start.
         """
         sizes = sorted(tenant.size for tenant in tenants)
-        kept, passing = self._engine_size + sum(sizes), sum(sizes[-_START_LOADS:])
-        with self._guard.reserve(tenants[0].model.name, kept, passing):
+        kept, transient = self._engine_size + sum(sizes), sum(sizes[-_START_LOADS:])
+        with self._guard.reserve(tenants[0].model.name, kept, transient):
             host = Host(self._workspace, self.on_failure)
             host.is_closed = True
             host.tenants = {tenant.model.name: tenant for tenant in tenants}
@@ -268,7 +269,7 @@ class Hosts:
         name, size = tenant.model.name, tenant.size
         most = self._workspace.settings.engine.models_each
         is_large = size >= _LARGE * self._engine_size and not self.only_one
-        if not alone:  # models that are moving will soon have an engine to share
+        if not alone:  # A move that is under way will soon give an engine to share.
             self.lock.wait_for(
                 lambda: self._shared() or not self._any_moving(),
                 self._workspace.settings.load_timeout,
@@ -338,6 +339,6 @@ class Hosts:
 
 
 def _needs(size: int, spare: int) -> tuple[int, int]:
-    """Return what a load keeps, and what it also holds meanwhile: its files' contents."""
+    """Return the bytes that a load keeps, and those that it needs only while it reads files."""
     new = max(size - spare, 0)
     return (new, size) if new > size * _ESTIMATE_ERROR else (0, size + new)

@@ -1,4 +1,4 @@
-"""Find the model that keeps killing an engine, unload it, and keep its neighbours.
+"""Find the model that keeps killing an engine, unload it, and keep the engine's other models.
 
 A dead engine does not say which model was at fault. So the models of one that keeps failing are
 halved between new engines, until the one that fails is alone. This needs nothing of the workers,
@@ -26,7 +26,7 @@ class Isolation:
         self._hosts = hosts
         # SageMaker loads an evicted model again at its next request.
         self._culprits: deque[str] = deque(maxlen=_MOST_NAMES)
-        self._suspects: deque[str] = deque(maxlen=_MOST_NAMES)  # an engine died in their last load
+        self._suspects: deque[str] = deque(maxlen=_MOST_NAMES)  # Their last load killed an engine.
         hosts.on_failure = self._on_failure
 
     def load(self, tenant: Tenant) -> bool:
@@ -37,14 +37,14 @@ class Isolation:
             name, shared = tenant.model.name, tenant.host
             if not shared or not shared.tenants.keys() - {name} or self._hosts.only_one:
                 raise
-            if isinstance(death, Killed):  # another try could take the last of the memory again
+            if isinstance(death, Killed):  # Another try could exhaust the memory again.
                 raise
             log.warning("loading model %r again, on an engine of its own: %s", name, death)
         try:
             return self._load(tenant)
         except Died:
             with self._hosts.lock:
-                del shared.failures[-1:]  # its neighbours are cleared
+                del shared.failures[-1:]  # The shared engine's other models were not at fault.
             raise
 
     def _load(self, tenant: Tenant) -> bool:
@@ -84,7 +84,7 @@ class Isolation:
         self._hosts.retire(host)
         for tenant in tenants if is_shared else ():
             for keeper in tenant.caller.keepers if tenant.caller else ():
-                keeper.renew()  # so that it forgets the old ports
+                keeper.renew()  # The script may have cached the old engine's address.
         # Each part is tried on new engines. One that cannot even start is halved at once.
         parts = deque(self._narrow(tenants, is_shared, trouble))
         while parts:

@@ -1,4 +1,4 @@
-"""Refuse a load with 507 while there is still memory to refuse it with."""
+"""Refuse a load with 507 before it can exhaust the memory."""
 
 import threading
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ from sagemaker_tfs.settings import MEGABYTE
 
 ENGINE_BYTES = {"tfs": 100 * MEGABYTE, "neuron": 200 * MEGABYTE, "embedded": 350 * MEGABYTE}
 SCRIPT_BYTES = 50 * MEGABYTE
-_USABLE = 0.9  # the rest is for requests
+_USABLE = 0.9  # The rest is left for requests.
 
 
 class NoRoom(OutOfResources):
@@ -38,33 +38,33 @@ class MemoryGuard:
     def __init__(self, own_limit: int | None) -> None:
         self._own_limit = own_limit
         self._lock = threading.Lock()
-        self._kept = self._passing = 0  # for loads in progress, which do not show yet
+        self._kept = self._transient = 0  # Loads in progress have reserved these bytes.
 
     @contextmanager
-    def reserve(self, name: str, kept: int, passing: int = 0) -> Iterator[None]:
+    def reserve(self, name: str, kept: int, transient: int = 0) -> Iterator[None]:
         with self._lock:
             if kept:
                 self.check(name, self._kept + kept)
-            self._check(name, self._kept + kept + self._passing + passing, 1)
+            self._check(name, self._kept + kept + self._transient + transient, 1)
             self._kept += kept
-            self._passing += passing
+            self._transient += transient
         try:
             yield
         finally:
             with self._lock:
                 self._kept -= kept
-                self._passing -= passing
+                self._transient -= transient
 
     @property
     def has_reservations(self) -> bool:
-        return bool(self._kept or self._passing)
+        return bool(self._kept or self._transient)
 
-    def would_fit(self, kept: int, passing: int) -> bool:
-        """Leave other loads out of account. `kept` is negative if more is to be freed first."""
+    def would_fit(self, kept: int, transient: int) -> bool:
+        """Ignore other loads' reservations. `kept` is negative if more is to be freed first."""
         try:
-            if kept or passing:
+            if kept or transient:
                 self.check("", kept)
-            self._check("", kept + passing, 1)
+            self._check("", kept + transient, 1)
         except NoRoom:
             return False
         return True

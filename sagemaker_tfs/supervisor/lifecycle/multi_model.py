@@ -58,7 +58,7 @@ class MultiModel:
         if path := script_files.find(code, script.program):
             self._shared_script = ScriptGroup(self._workspace, path)
             for keeper in self._shared_script.keepers:
-                keeper.forgives_crashes = True  # one model's requests may be their cause
+                keeper.forgives_crashes = True  # One model's requests may cause the crashes.
         elif others := [str(other) for other in sorted(code.rglob("*.py"))[:3]]:
             log.warning("%s is not used: the shared script must be inference.py", ", ".join(others))
         return path
@@ -75,7 +75,7 @@ class MultiModel:
             try:
                 self._catalog.models[name] = self._load(name, url, undo)
                 self._catalog.publish(name)
-                if failure := self._catalog.write_error:  # so no worker knows of the model
+                if failure := self._catalog.write_error:  # No worker has heard of the model.
                     del self._catalog.models[name]
                     self._catalog.publish(name)
                     raise failure
@@ -131,7 +131,7 @@ class MultiModel:
     # The next three steps are where --on-demand evicts other models instead of refusing.
 
     def _check_room(self, name: str, size: int) -> None:
-        """Before any slow step, though only the placement can tell for certain."""
+        """Refuse early, before any slow step. The placement checks again, and exactly."""
         self._with_room(lambda: self._hosts.check_room(name, size))
 
     def _importing(self, name: str) -> AbstractContextManager[None]:
@@ -149,7 +149,7 @@ class MultiModel:
             undo.callback(tenant.script.stop)
         has_grown = self._with_room(lambda: self._isolation.load(tenant))
         undo.callback(self._hosts.leave, name)
-        if has_grown:  # the estimate may have been low
+        if has_grown:  # The estimate may have been too low.
             self._with_room(lambda: self._memory.check(name))
         return None
 
@@ -189,11 +189,11 @@ class MultiModel:
         return by_name[layout.default_model(preferred if preferred in by_name else None)]
 
     def _evict(self, name: str, scratch: Path, cause: str) -> None:
-        """One model's trouble must not end the endpoint. SageMaker loads it again on a 404."""
+        """Unload a faulty model, and keep the endpoint up. SageMaker loads it again on a 404."""
 
         def evict() -> None:
             with self._catalog.claim(name) as served:
-                if served and served.scratch == scratch:  # and not a later model of that name
+                if served and served.scratch == scratch:  # A later load may reuse the name.
                     log.error("unloading model %r: %s", name, cause)
                     self._unload(name, served)
 

@@ -36,7 +36,7 @@ class Reclaimer:
                         self._replace(host, max(_LEAST_BYTES, host.size * _LEAST_SHARE))
 
     def make_room(self) -> None:
-        """Do it now, and for a smaller gain too, since a load is about to be refused."""
+        """Replace engines now, even for a small gain, since a load is about to be refused."""
         with self._turn:
             for host in () if self._hosts.only_one else self._hosts:
                 self._replace(host, _LEAST_BYTES)
@@ -68,7 +68,7 @@ class Reclaimer:
 
 
 def _can_move(tenant: Tenant) -> bool:
-    """A model would lose its state, and one whose files have changed would become another."""
+    """A move reloads the model, which would lose its state or pick up changed files."""
     if tenant.state != "loaded" or tenant.caller:
         return False
     return all(not v.contents.stateful and v.is_unchanged for v in tenant.latest.versions.values())

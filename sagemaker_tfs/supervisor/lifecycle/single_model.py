@@ -26,7 +26,7 @@ def start(workspace: Workspace, catalog: Catalog, origin: str) -> list[str]:
     chosen = settings.default_model
     if settings.model_name:
         layout.models = _named(layout.models, settings.model_name)
-        if chosen in (None, "None"):  # the second is how AWS's container spells unset
+        if chosen in (None, "None"):  # AWS's container uses "None" for unset.
             chosen = settings.model_name
     default = layout.default_model(chosen)
     script_path = script_files.find(layout.root / "code", settings.script.program)
@@ -37,7 +37,7 @@ def start(workspace: Workspace, catalog: Catalog, origin: str) -> list[str]:
         staging.stage(m.name, m, workspace.new_folder("model"), workspace) for m in layout.models
     ]
     script = None
-    if script_path or settings.watch:  # first, since it fails sooner than a model loads
+    if script_path or settings.watch:  # A script fails sooner than a model, so it goes first.
         script = ScriptGroup(workspace, script_path, code=layout.root / "code")
     group = EngineGroup(workspace)
     group.start(staged)
@@ -82,7 +82,7 @@ def _try_it(served: Served, origin: str) -> str:
             line = samples.curl_line(destination, contents.signatures[name])
             if line and (not script or f"{origin}/invocations" in line):
                 return f"try: {line}"
-    if script:  # only it knows what it takes, and every other route would bypass it
+    if script:  # Only the script knows its format, and every other route would bypass it.
         command = ["curl", f"{origin}/invocations", "-H", "Content-Type: application/json"]
         return f"try: {shlex.join(command)} --data-binary @FILE  # a body that the script reads"
     return f"try: curl {origin}/ping"

@@ -38,7 +38,7 @@ class Version:
     def is_unchanged(self) -> bool:
         try:
             return saved_model.fingerprint(self.folder) == self.fingerprint
-        except OSError:  # a file went while they were being listed
+        except OSError:  # A file was removed during the listing.
             return False
 
 
@@ -126,7 +126,7 @@ def _remove(place: Path) -> None:
 
 
 def _write_mended(place: Path, folder: Path, graph: tf.SavedModel) -> None:
-    """Only the graph is a copy. The fingerprint would no longer be true of it."""
+    """Write the mended graph, and link the rest except fingerprint.pb, which no longer matches."""
     place.mkdir()
     (place / MODEL_FILE).write_bytes(graph.SerializeToString())
     for path in folder.iterdir():

@@ -41,7 +41,7 @@ class Watcher:
         in_background(ScriptWatcher(self._catalog).run)
         while self._catalog.phase == "serving":
             time.sleep(_SCAN_SECONDS)
-            # One that has gone meanwhile may be loading again, and its claim would be a long wait.
+            # Skip a model that has been unloaded: it may be loading again, which holds its claim.
             for name in filter(self._catalog.models.__contains__, list(self._catalog.models)):
                 with self._catalog.claim(name) as served:
                     if served and served.model.source.is_versioned:
@@ -56,7 +56,7 @@ class Watcher:
                 _check_stays(served, group)
                 step(served, group)
                 self._complaints.pop(key, None)
-            except Exception as error:  # whatever is in the folder, the loaded versions serve on
+            except Exception as error:  # No fault in the folder may stop the loaded versions.
                 if isinstance(error, _Moved) or not served.stays_on(group):
                     return
                 if self._complaints.get(key) != str(error):
@@ -85,7 +85,7 @@ class Watcher:
                 log.warning("skipping %s until it changes: %s", folder, error)
                 continue
             with _undone_unless_published(served, group):
-                if saved_model.fingerprint(folder) == files:  # or the copy had only paused
+                if saved_model.fingerprint(folder) == files:  # A copy may only have paused.
                     del self._last_seen[folder]
                     updated = replace(updated, weights=self._weights_meanwhile(served.model))
                     self._publish(served, group, updated, f"added version {number}")
@@ -109,7 +109,7 @@ class Watcher:
         updated = self._with_routing_from_disk(model)
         changes = []
         if updated.weights != model.weights:
-            if updated.weights != seen_before:  # a file that is being saved may be cut short
+            if updated.weights != seen_before:  # Wait a scan, as the file may be half saved.
                 self._new_weights[model.name] = updated.weights
                 return
             changes.append(f"traffic is now {traffic.describe(updated.weights)}")
@@ -147,7 +147,7 @@ class Watcher:
 
 @contextmanager
 def _undone_unless_published(served: Served, group: EngineGroup) -> Iterator[None]:
-    """Engines that kept a version would later serve it in place of another with that number."""
+    """Undo a change on the engines, or they would later serve a stale version by that number."""
     before = served.model
     try:
         yield

@@ -1,4 +1,4 @@
-"""Answer a worker that asks about a model. See `engine_client/loads.py`."""
+"""Answer a worker's message on the control socket: load a model, or list its versions."""
 
 import logging
 import socket
@@ -26,7 +26,7 @@ def answer(loader: Loader, connection: socket.socket) -> None:
                 return
             with loader.holding(name, partial(_has_closed, connection)), suppress(OSError):
                 peer.send(200, [])
-                connection.recv(1)  # it closes once its requests have pinned the model, or it dies
+                connection.recv(1)  # The worker hangs up once it has pinned the model.
         except ServingError as error:
             peer.send(error.status, error.code, str(error))
         except Exception as error:

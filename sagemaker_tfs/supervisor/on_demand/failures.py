@@ -11,7 +11,7 @@ from sagemaker_tfs.errors import ServingError
 from sagemaker_tfs.models import saved_model
 
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 10.0, 600.0
-_PASSING_SECONDS = 1.0
+_TRANSIENT_SECONDS = 1.0
 _MOST_REMEMBERED = 10_000
 
 
@@ -19,13 +19,13 @@ _MOST_REMEMBERED = 10_000
 class _Failure:
     error: ServingError
     files: int
-    pause: float  # after its last fault of its own, if it has had one
+    pause: float  # the back-off after the last failure that the model itself caused, or 0
     until: float
 
 
 def stamp(path: Path) -> int:
-    """Sum up a model's files. Python's own caches come and go as a script is tried."""
-    with suppress(OSError):  # a file went while they were being listed
+    """Hash the sizes and times of a model's files, except the caches that Python writes."""
+    with suppress(OSError):  # A file was removed during the listing.
         if path.is_file():
             status = path.stat()
             return hash((path, status.st_size, status.st_mtime_ns))
@@ -51,7 +51,7 @@ class Failures:
             own = before.pause if before and before.files == files else 0.0
             if is_own:
                 own = min(2 * own or _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS)
-            pause = own if is_own else _PASSING_SECONDS
+            pause = own if is_own else _TRANSIENT_SECONDS
             self._failures[name] = _Failure(copy(error), files, own, monotonic() + pause)
             if len(self._failures) > _MOST_REMEMBERED:
                 del self._failures[next(iter(self._failures))]

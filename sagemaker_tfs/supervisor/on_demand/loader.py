@@ -22,21 +22,22 @@ from sagemaker_tfs.supervisor.lifecycle.catalog import Catalog, Served
 from sagemaker_tfs.supervisor.lifecycle.hosts import NoEngine, Tenant
 from sagemaker_tfs.supervisor.lifecycle.multi_model import MultiModel
 from sagemaker_tfs.supervisor.on_demand import failures
-from sagemaker_tfs.supervisor.on_demand.line import Line
+from sagemaker_tfs.supervisor.on_demand.eviction import Evictor
 from sagemaker_tfs.supervisor.on_demand.residents import HasGone, Resident, Residents
-from sagemaker_tfs.supervisor.on_demand.room import Room
 from sagemaker_tfs.supervisor.on_demand.script_sizes import ScriptSizes, Size
+from sagemaker_tfs.supervisor.on_demand.semaphore import FairSemaphore
 from sagemaker_tfs.supervisor.processes.children import in_background
 from sagemaker_tfs.supervisor.processes.script_group import ScriptGroup
 from sagemaker_tfs.supervisor.workspace import Workspace
 
 log = logging.getLogger(__name__)
 _T = TypeVar("_T")
-# Loads share an engine's reloads, so 8 at once were half as fast. But each empties a slot early.
+# Concurrent loads share an engine's reloads, so a limit of 8 was half as fast. A higher one would
+# evict more models early, since each load takes its cache slot as it starts.
 _LOADS_AT_ONCE = 16
 _ATTEMPTS = 3
-_TIDY_SECONDS = 0.5
-_EMPTY_ENGINE_SECONDS = 10.0  # the next load would otherwise have to start one
+_IDLE_CHECK_SECONDS = 0.5
+_EMPTY_ENGINE_SECONDS = 10.0  # An empty engine saves the next load from starting one.
 _WHY = {
     "count": "to stay within SAGEMAKER_TFS_MAX_LOADED_MODELS",
     "memory": "to free memory",
@@ -58,11 +59,13 @@ class Loader(MultiModel):
         self._counts = LoadCounts(workspace.folder)
         pins = Pins(workspace.folder, self._settings.workers, limits.most_loaded)
         self._residents = Residents(pins, limits.most_loaded, workspace.serials, self._has_state)
-        self._room = Room(self._residents, self._memory, self._hosts, self._reclaimer, self._vacate)
+        self._evictor = Evictor(
+            self._residents, self._memory, self._hosts, self._reclaimer, self._unload_evicted
+        )
         self._script_sizes = ScriptSizes(self._memory, self._settings.script.processes)
-        # What may take minutes has a line of its own.
-        self._loads, self._scripted = Line(_LOADS_AT_ONCE), Line(_LOADS_AT_ONCE)
-        self._imports = Line()
+        # Scripts and imports may take minutes, so they queue apart from plain loads.
+        self._loads, self._scripted = FairSemaphore(_LOADS_AT_ONCE), FairSemaphore(_LOADS_AT_ONCE)
+        self._imports = FairSemaphore()
         self._hosts.keeps_empty = True
         self._hosts.with_room = self._reserve_with_script
 
@@ -87,7 +90,7 @@ class Loader(MultiModel):
         has_own = script_files.find(root / "code", settings.script.program)
         script = self._start_shared_script(root / "code" if has_own else settings.script.shared_dir)
         in_background(self._reclaimer.run)
-        in_background(self._tidy)
+        in_background(self._unload_idle)
         return [
             f"models: loaded on demand from under {root}",
             f"shared script: {script or 'none'}",
@@ -97,10 +100,10 @@ class Loader(MultiModel):
     @contextmanager
     def holding(self, name: str, has_gone: HasGone) -> Iterator[None]:
         """Load a model unless it is loaded, and keep it until the block ends."""
-        with self._residents.asked_for(name, has_gone) as resident:
+        with self._residents.wanted(name, has_gone) as resident:
             if resident:
                 try:
-                    self._bring(resident)
+                    self._load_resident(resident)
                 except BaseException:
                     self._residents.remove(resident)
                     raise
@@ -108,8 +111,8 @@ class Loader(MultiModel):
             yield
 
     def check_may_wait(self, name: str) -> None:
-        """For a request that holds other models meanwhile."""
-        if self._residents.must_give_way(name):
+        """Refuse a request that holds other models, if its waiting for this one may deadlock."""
+        if self._residents.must_stop_waiting(name):
             raise errors.Unavailable(
                 f"no room for model {name}: every model that could be evicted is in use, and this "
                 "request holds one while it waits. Try again, or allow more models at once "
@@ -124,11 +127,11 @@ class Loader(MultiModel):
         except (errors.SetupError, OSError) as error:
             raise errors.ServingError(f"cannot load model {name}: {error}") from None
 
-    def _bring(self, resident: Resident) -> None:
+    def _load_resident(self, resident: Resident) -> None:
         name = resident.name
         self._failures.check(name, path := self._repository.locate(name))
         with resident.turn:
-            self._join(self._loads, resident)
+            self._take_turn(self._loads, resident)
             files = resident.files = failures.stamp(path)
             since = time.monotonic()
             try:
@@ -148,10 +151,12 @@ class Loader(MultiModel):
         self._counts.add("loaded")
         self._counts.add_duration(time.monotonic() - since)
 
-    def _join(self, line: Line, resident: Resident) -> None:
-        """Give up any other turn first."""
+    def _take_turn(self, semaphore: FairSemaphore, resident: Resident) -> None:
+        """Release any semaphore that the load holds, and then acquire this one."""
         resident.turn.close()
-        resident.turn.enter_context(line.turn(partial(self._residents.check_wanted, resident.name)))
+        resident.turn.enter_context(
+            semaphore.turn(partial(self._residents.check_wanted, resident.name))
+        )
 
     def _add_despite_restarts(self, name: str, path: Path) -> None:
         for _ in range(_ATTEMPTS - 1):
@@ -159,25 +164,25 @@ class Loader(MultiModel):
                 return self._add(name, str(path))
             except errors.Unavailable as error:
                 log.warning("loading model %r again: %s", name, error)
-                # It lines up again, behind loads that may need this very slot.
+                # The retry queues behind other loads, which may need this cache slot.
                 self._residents.give_up_slot(self._residents[name])
         return self._add(name, str(path))
 
     def _check_room(self, name: str, size: int) -> None:
-        self._room.check_could_fit(name, size)
+        self._evictor.check_could_fit(name, size)
 
     @contextmanager
     def _importing(self, name: str) -> Iterator[None]:
-        """One at a time, since each runs TensorFlow in a process of its own."""
+        """Import one file at a time, since each runs TensorFlow in a process of its own."""
         resident, size = self._residents[name], memory.ENGINE_BYTES["embedded"]
-        self._join(self._imports, resident)
+        self._take_turn(self._imports, resident)
         with ExitStack() as stack:
-            self._room.reserve(
+            self._evictor.reserve(
                 name, size, lambda: stack.enter_context(self._memory.reserve(name, 0, size))
             )
-            with self._room.slow_step(name):
+            with self._evictor.slow_step(name):
                 yield
-        self._join(self._loads, resident)
+        self._take_turn(self._loads, resident)
 
     def _bring_up(
         self, tenant: Tenant, own_script: Path | None, undo: ExitStack
@@ -185,29 +190,29 @@ class Loader(MultiModel):
         resident = self._residents[name := tenant.model.name]
         resident.size, resident.script_size = tenant.size, 0
         if own_script:
-            self._join(self._scripted, resident)
+            self._take_turn(self._scripted, resident)
             check = partial(self._residents.check_wanted, name)
             with self._script_sizes.starting(name, resident.files, check) as size:
                 self._bring_up_with_script(tenant, own_script, size, undo)
             return resident.cache_slot
-        self._room.take_slot(resident)
+        self._evictor.take_slot(resident)
         has_grown = self._place(tenant)
         undo.callback(self._hosts.leave, name)
-        if has_grown:  # the estimate may have been low
+        if has_grown:  # The estimate may have been too low.
             self._check_growth(name)
         return resident.cache_slot
 
     def _bring_up_with_script(
         self, tenant: Tenant, path: Path, size: Size, undo: ExitStack
     ) -> None:
-        """Room for both is found at once, so that no load holds memory while it waits for more."""
+        """Reserve memory for both at once, so that no load holds memory while it waits for more."""
         resident = self._residents[name := tenant.model.name]
-        self._room.check_could_fit(name, tenant.size, size.least)
-        self._room.take_slot(resident)
-        with resident.script_room:
+        self._evictor.check_could_fit(name, tenant.size, size.least)
+        self._evictor.take_slot(resident)
+        with resident.script_reservation:
             self._place_with_script(tenant, size)
             undo.callback(self._hosts.leave, name)
-            with self._room.slow_step(name):
+            with self._evictor.slow_step(name):
                 tenant.script = ScriptGroup(self._workspace, path, tenant.evict)
             undo.callback(tenant.script.stop)
         tenant.script_size = tenant.script_memory()
@@ -221,7 +226,7 @@ class Loader(MultiModel):
         remember(has_fitted=True)
 
     def _place_with_script(self, tenant: Tenant, size: Size) -> None:
-        """A size that is only expected is no reason to refuse, so settle for less if need be."""
+        """The script's size is only an estimate, so try smaller reservations before refusing."""
         resident, wanted = self._residents[tenant.model.name], size.expected
         while True:
             resident.script_size = tenant.script_size = wanted
@@ -236,25 +241,25 @@ class Loader(MultiModel):
     def _reserve_with_script(self, name: str, size: int, place: Callable[[], _T]) -> _T:
         resident = self._residents[name]
         if not (script := resident.script_size):
-            return self._room.reserve(name, size, place)
+            return self._evictor.reserve(name, size, place)
 
         def both() -> _T:
             with ExitStack() as stack:
                 stack.enter_context(self._memory.reserve(name, script))
                 host = place()
-                resident.script_room.push(stack.pop_all())
+                resident.script_reservation.push(stack.pop_all())
                 return host
 
-        resident.script_room.close()  # of an earlier try
-        return self._room.reserve(name, size, both, script)
+        resident.script_reservation.close()  # An earlier try may have left one.
+        return self._evictor.reserve(name, size, both, script)
 
     def _place(self, tenant: Tenant) -> bool:
-        """Only the engine knows when a GPU is full."""
+        """Load, and evict more if the engine runs out of memory. Only it can tell that of a GPU."""
         for _ in range(_ATTEMPTS - 1):
             try:
                 return self._isolation.load(tenant)
             except errors.OutOfResources as error:
-                if isinstance(error, memory.NoRoom | Killed) or not self._room.free(tenant.size):
+                if isinstance(error, memory.NoRoom | Killed) or not self._evictor.free(tenant.size):
                     raise
         try:
             return self._isolation.load(tenant)
@@ -264,17 +269,18 @@ class Loader(MultiModel):
             raise _RefusedAgain(str(error)) from None
 
     def _check_growth(self, name: str) -> None:
-        """Within the limit itself it may stay, since later loads evict for what they need."""
+        """Evict only if memory is past the limit itself, since later loads make their own room."""
         while not self._memory.would_fit(0, 0):
-            if not self._room.free(0):
+            if not self._evictor.free(0):
                 if not self._residents.may_free_memory():
                     self._memory.check(name)
                 return
 
-    def _vacate(self, resident: Resident, reason: Reason) -> None:
+    def _unload_evicted(self, resident: Resident, reason: Reason) -> None:
         try:
             with self._catalog.claim(resident.name) as served:
-                if served and served.cache_slot == resident.cache_slot:  # unless a fault came first
+                # A fault may have unloaded the model already.
+                if served and served.cache_slot == resident.cache_slot:
                     log.info("evicting model %r %s", resident.name, _WHY[reason])
                     self._counts.add(reason)
                     super()._unload(resident.name, served)
@@ -282,7 +288,7 @@ class Loader(MultiModel):
             self._residents.remove(resident)
 
     def _unload(self, name: str, served: Served) -> None:
-        """Only a fault leads here."""
+        """Unload a faulty model. Evictions go through `_unload_evicted`."""
         self._residents.close(resident := self._residents[name])
         self._counts.add("fault")
         try:
@@ -297,25 +303,26 @@ class Loader(MultiModel):
         served = self._catalog.models.get(name)
         return any(v.contents.stateful for v in served.model.versions.values()) if served else False
 
-    def _tidy(self) -> None:
+    def _unload_idle(self) -> None:
         while self._catalog.phase != "stopping":
-            time.sleep(_TIDY_SECONDS)
+            time.sleep(_IDLE_CHECK_SECONDS)
             if seconds := self._limits.idle_seconds:
-                self._room.evict(self._residents.close_idle(seconds), "idle")
+                self._evictor.evict(self._residents.close_idle(seconds), "idle")
             self._hosts.stop_empty(after=_EMPTY_ENGINE_SECONDS)
 
 
 def _is_the_models_own(cause: Exception) -> bool:
-    """Otherwise it is a state of the server, which may be over in a moment."""
-    if isinstance(cause, Killed | _RefusedAgain):  # trying these again harms other models
+    """Say whether the model caused a failure. The server's own causes may soon pass."""
+    if isinstance(cause, Killed | _RefusedAgain):  # A retry would harm other models.
         return True
-    if any(os.strerror(code) in str(cause) for code in _SHORTAGES):  # even in pip's words
+    # pip reports these errors only as text.
+    if any(os.strerror(code) in str(cause) for code in _SHORTAGES):
         return False
     return not isinstance(cause, errors.OutOfResources | errors.Unavailable | NoEngine)
 
 
 def _as_the_servers_fault(name: str, cause: Exception) -> errors.ServingError:
-    """What would be a bad call to load a model is no fault of a request that only names it."""
+    """Turn a load's 4xx into a 500, since the request only named the model."""
     if not isinstance(cause, errors.ServingError):
         log.error("the load of model %r failed", name, exc_info=cause)
         return errors.ServingError(f"cannot load model {name}: {cause}")

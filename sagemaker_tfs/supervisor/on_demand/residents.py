@@ -1,4 +1,4 @@
-"""The models that are loaded or on their way, who is asking for each, and which is to go next."""
+"""The cache of models: which are loaded or loading, who waits for each, and which to evict next."""
 
 import math
 import threading
@@ -10,13 +10,13 @@ from typing import Literal
 
 from sagemaker_tfs.errors import Cancelled
 from sagemaker_tfs.state.pins import CacheSlot, Pins
-from sagemaker_tfs.supervisor.on_demand.line import CHECK_SECONDS
+from sagemaker_tfs.supervisor.on_demand.semaphore import CHECK_SECONDS
 
-_PATIENCE_SECONDS = 1.0  # for some model to fall idle by itself
+_PATIENCE_SECONDS = 1.0  # A load waits this long for an idle model before it drains one.
 _FIRST_DRAIN_SECONDS = 1.0
-_STALL_SECONDS = 3.0  # which leaves time for a drain or two
-_GRACE_SECONDS = 1.0  # for one refusal to end a stall
-_LATELY_SECONDS = 3 * CHECK_SECONDS
+_STALL_SECONDS = 3.0  # A wait this long, of a drain or two, counts as a stall.
+_GRACE_SECONDS = 1.0  # If one refusal has not ended a stall by then, more follow.
+_RECENT_SECONDS = 3 * CHECK_SECONDS
 HasGone = Callable[[], bool]
 
 
@@ -28,13 +28,13 @@ class Resident:
     size: int = 0  # with its own script
     opened: float = 0.0
     drained: float = 0.0  # when it last began to drain
-    successor: "Resident | None" = None  # gets its slot
+    successor: "Resident | None" = None  # the load that gets its cache slot
     # The rest matters only during its load.
     waited: float = -math.inf  # when it was last seen waiting for a turn or for room
-    files: int = 0  # their stamp
-    turn: ExitStack = field(default_factory=ExitStack)  # its place among the loads
+    files: int = 0  # the stamp of the model's files
+    turn: ExitStack = field(default_factory=ExitStack)  # This holds the load's semaphore.
     script_size: int = 0  # to be reserved along with the model's memory
-    script_room: ExitStack = field(default_factory=ExitStack)
+    script_reservation: ExitStack = field(default_factory=ExitStack)
 
 
 class Residents:
@@ -44,40 +44,40 @@ class Residents:
         self._pins = pins
         self._serials = serials
         self._has_state = has_state
-        self._changed = threading.Condition()  # guards every resident too
+        self._changed = threading.Condition()  # This also guards every resident.
         self._residents: dict[str, Resident] = {}
-        self._askers: dict[str, list[HasGone]] = {}
+        self._waiters: dict[str, list[HasGone]] = {}
         self._free = list(reversed(range(slots)))
         self._draining: Resident | None = None
         self._drain_until = 0.0
         self._stalled = -math.inf  # when a load was last seen to have waited long for busy models
-        self._refused: float | None = None  # when the first request was, in this stall
+        self._refused: float | None = None  # when this stall's first request was refused
 
     def __getitem__(self, name: str) -> Resident:
         return self._residents[name]
 
     @contextmanager
-    def asked_for(self, name: str, has_gone: HasGone) -> Iterator[Resident | None]:
+    def wanted(self, name: str, has_gone: HasGone) -> Iterator[Resident | None]:
         """Wait until the model is open, or yield a new resident that the caller must load.
 
         Until the block ends the model stays, so that its first requests can pin it.
         """
         with self._changed:
-            self._askers.setdefault(name, []).append(has_gone)
+            self._waiters.setdefault(name, []).append(has_gone)
         try:
             yield self._wait_until_open(name, has_gone)
         finally:
             with self._changed:
-                self._askers[name].remove(has_gone)
-                if not self._askers[name]:
-                    del self._askers[name]
+                self._waiters[name].remove(has_gone)
+                if not self._waiters[name]:
+                    del self._waiters[name]
 
     def check_wanted(self, name: str) -> None:
-        """A load calls this again and again while it waits."""
+        """Raise Cancelled if all its requests have left. A load calls this while it waits."""
         with self._changed:
             if resident := self._residents.get(name):
                 resident.waited = monotonic()
-            if all(has_gone() for has_gone in self._askers.get(name, ())):
+            if all(has_gone() for has_gone in self._waiters.get(name, ())):
                 raise Cancelled
 
     def take_free_slot(self, resident: Resident) -> bool:
@@ -94,7 +94,7 @@ class Residents:
 
     def open(self, resident: Resident) -> None:
         with self._changed:
-            if resident.cache_slot and resident.state != "leaving":  # as after a fault
+            if resident.cache_slot and resident.state != "leaving":  # A fault may have closed it.
                 resident.state, resident.opened = "open", resident.opened or monotonic()
                 self._pins.open(resident.cache_slot)
                 self._changed.notify_all()
@@ -141,14 +141,14 @@ class Residents:
                     closed.append(resident)
         return closed
 
-    def press(self, waited: float) -> None:
-        """Models whose requests overlap never fall idle, so make one's new requests wait.
+    def drain_one(self, waited: float) -> None:
+        """Hold back one model's new requests, since a busy model may never fall idle.
 
-        It may have a long stream, so only for a while, which grows with the load's own wait.
+        That model may have a long stream, so the drain ends after a time that grows with `waited`.
         """
         with self._changed:
             if waited > _STALL_SECONDS:
-                if not _is_lately(self._stalled):
+                if not _is_recent(self._stalled):
                     self._refused = None
                 self._stalled = monotonic()
             self._end_drain(after=self._drain_until)
@@ -161,14 +161,15 @@ class Residents:
                 self._drain_until = resident.drained + max(waited / 2, _FIRST_DRAIN_SECONDS)
                 self._pins.drain(slot)
 
-    def must_give_way(self, name: str) -> bool:
+    def must_stop_waiting(self, name: str) -> bool:
         """Say whether a request that holds other models must stop waiting for this one.
 
-        What it holds may be the room that is lacking. One goes first, since that is often enough.
+        The load may need the room of those models. One request is refused first, as that is often
+        enough.
         """
         with self._changed:
             resident = self._residents.get(name)
-            if not (resident and _is_lately(resident.waited) and _is_lately(self._stalled)):
+            if not (resident and _is_recent(resident.waited) and _is_recent(self._stalled)):
                 return False
             if self._refused is None:
                 self._refused = monotonic()
@@ -202,14 +203,14 @@ class Residents:
             return resident
 
     def _candidates(self) -> list[tuple[Resident, CacheSlot]]:
-        """From the least recently used. Whoever asks for a draining model waits for its end."""
+        """List the evictable models, least recently used first. Waiters protect an open model."""
         found = [
             (resident, resident.cache_slot)
             for name, resident in self._residents.items()
             if resident.cache_slot
             and (
                 resident.state == "draining"
-                or (resident.state == "open" and name not in self._askers)
+                or (resident.state == "open" and name not in self._waiters)
             )
             and not self._has_state(name)
         ]
@@ -227,5 +228,5 @@ class Residents:
             self.open(resident)
 
 
-def _is_lately(moment: float) -> bool:
-    return monotonic() - moment < _LATELY_SECONDS
+def _is_recent(moment: float) -> bool:
+    return monotonic() - moment < _RECENT_SECONDS

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from sagemaker_tfs.settings import MEGABYTE
 from sagemaker_tfs.supervisor.lifecycle.memory import SCRIPT_BYTES, MemoryGuard
-from sagemaker_tfs.supervisor.on_demand.line import Line
+from sagemaker_tfs.supervisor.on_demand.semaphore import FairSemaphore
 
 _AMPLE_BYTES = 512 * MEGABYTE  # about what a process takes that imports TensorFlow
 _RECENT = 16
@@ -19,7 +19,7 @@ _POLL_SECONDS = 0.05
 
 class Size(NamedTuple):
     expected: int
-    least: int  # with which it is worth a try, if the expected could never fit
+    least: int  # the smallest reservation to try, if the expected size could never fit
 
 
 class ScriptSizes:
@@ -29,8 +29,8 @@ class ScriptSizes:
         self._lock = threading.Lock()
         self._known: dict[str, tuple[int, Size]] = {}  # each with the stamp of the model's files
         self._recent: deque[int] = deque(maxlen=_RECENT)
-        self._line = Line()
-        self._unknown = 0  # that are starting
+        self._turns = FairSemaphore()
+        self._unknown = 0  # how many scripts of unknown size are starting
 
     @contextmanager
     def starting(self, name: str, files: int, check: Callable[[], None]) -> Iterator[Size]:
@@ -38,7 +38,7 @@ class ScriptSizes:
         if (known := self._known.get(name)) and known[0] == files:
             yield known[1]
             return
-        with self._line.turn(check):
+        with self._turns.turn(check):
             while (others := self._unknown) and not self._is_ample_for(others + 1):
                 check()
                 time.sleep(_POLL_SECONDS)
@@ -51,7 +51,7 @@ class ScriptSizes:
                 self._unknown -= 1
 
     def remember(self, name: str, files: int, size: int, has_fitted: bool) -> None:
-        """One that has fitted, if only just, must not be refused for its size next time."""
+        """A script that has fitted once, however narrowly, is not refused for its size later."""
         with self._lock:
             self._known.pop(name, None)
             self._known[name] = files, Size(size, min(size, self._least) if has_fitted else size)

@@ -152,7 +152,7 @@ class Children:
         for child in remaining:
             child.stop()
         if pipe := self._watchdog.process.stdin:
-            pipe.close()  # it now removes the runtime folder
+            pipe.close()  # The watchdog now removes the runtime folder.
         self._watchdog.exited.wait(10)
 
     def _reap(self) -> None:
@@ -167,7 +167,7 @@ class Children:
                 child = self._running.pop(pid, None)
                 if child:
                     with suppress(OSError):
-                        os.killpg(pid, signal.SIGKILL)  # whatever it left behind
+                        os.killpg(pid, signal.SIGKILL)  # Kill any processes that the child left.
                     self._tell_watchdog(f"-{pid}\n")
                 elif pid == self._watchdog.process.pid:
                     child = self._watchdog

@@ -25,7 +25,7 @@ class CodeFiles:
         self._digests: dict[str, tuple[object, bytes]] = {}
         self._data: set[str] = set()
         self._tried: State = {}
-        self._rewritten: set[str] = set()  # at every load, by something that the journal misses
+        self._rewritten: set[str] = set()  # Each load rewrites these, unseen by the journal.
         self._changed_during_load: set[str] = set()
         self.mark_tried()
 
@@ -39,14 +39,15 @@ class CodeFiles:
         self._tried = self._scan()
 
     def mark_untried(self, names: Iterable[str]) -> None:
-        """Their load was thrown away, so they count as changed even if a later edit is undone."""
+        """Count these files as changed, even if a later edit is undone. Their load was dropped."""
         self._tried |= dict.fromkeys(names, _UNTRIED)
 
     def held_during_load(self) -> bool:
-        """Call this after a load.
+        """Say whether the files stayed the same during the load that has just ended.
 
         A file that changes during two loads in a row is written by the load itself, through another
-        program or a C library. Reloading for it would never end. People do save sources that often.
+        program or a C library. Reloading for it would never end, so it is ignored from then on.
+        Source files are exempt, since a person may save them that often.
         """
         changed = set(self.changes())
         if again := changed & self._changed_during_load:
@@ -71,7 +72,7 @@ class CodeFiles:
         own, sources = self._own_files(), set(self._sources())
         data = {name for name in self.journal.read - own if "__pycache__" not in name}
         state = {name: self._stamp(name) for name in (sources - own) | data}
-        # A data file that the script has only now read is as the script saw it.
+        # A data file that the script has just read for the first time is not a change.
         first_read = data - self._data - sources - self._tried.keys()
         self._data = data
         self._tried = self._tried | {name: state[name] for name in first_read}
@@ -96,7 +97,7 @@ class CodeFiles:
             if not stat.S_ISREG((status := os.stat(path)).st_mode):
                 return None
             stamp = status.st_size, status.st_mtime_ns, status.st_ctime_ns
-            is_script = name in (script_files.SCRIPT_NAME, self._program)  # so `touch` reloads
+            is_script = name in (script_files.SCRIPT_NAME, self._program)  # `touch` must reload it.
             if is_script or status.st_size > _MOST_HASHED_BYTES:
                 return stamp
             if (known := self._digests.get(name)) is None or known[0] != stamp:

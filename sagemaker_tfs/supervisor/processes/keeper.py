@@ -11,8 +11,8 @@ from sagemaker_tfs.supervisor.processes.children import Child, in_background
 from sagemaker_tfs.supervisor.workspace import Workspace
 
 log = logging.getLogger(__name__)
-_MOST_STRIKES = 5
-_HEALTHY_SECONDS = 20.0  # up for this long, a process starts again with no strikes
+_MOST_FAILURES = 5
+_HEALTHY_SECONDS = 20.0  # A process that stays up this long has its failures forgotten.
 _CHECK_SECONDS = 0.5
 _FIRST_PAUSE_SECONDS = 0.1
 
@@ -27,7 +27,7 @@ class Keeper(ABC):
         self.name = name
         self.child: Child | None = None
         self.up = False
-        self.forgives_crashes = False  # if so, only failures to start make a crash loop
+        self.forgives_crashes = False  # If true, only failures to start make a crash loop.
         self._give_up = give_up or workspace.give_up
         self._stopping = threading.Event()
         self._renewed: Child | None = None
@@ -40,11 +40,13 @@ class Keeper(ABC):
         """Return what is wrong with a process that must be killed."""
         return None
 
-    def failed(self, trouble: str, strikes: int) -> None:
+    def failed(self, trouble: str, failures: int) -> None:
         """Decide what a failure means. A restart follows unless the keeper is released."""
-        if strikes > _MOST_STRIKES:
+        if failures > _MOST_FAILURES:
             self.release()
-            self._give_up(f"{self.name} is in a crash loop, {strikes} times in a row: it {trouble}")
+            self._give_up(
+                f"{self.name} is in a crash loop, {failures} times in a row: it {trouble}"
+            )
 
     def start(self) -> None:
         self.launch()
@@ -52,7 +54,7 @@ class Keeper(ABC):
         in_background(self._watch)
 
     def release(self) -> None:
-        """Restart no more."""
+        """Stop restarting the process."""
         self._stopping.set()
 
     def stop(self, grace: float = 0) -> None:
@@ -62,7 +64,7 @@ class Keeper(ABC):
             self.child.stop(grace)
 
     def renew(self) -> None:
-        """Restart a process that has done nothing wrong."""
+        """Restart the process, without counting that as a failure."""
         if child := self.child:
             self._renewed = child
             child.stop()
@@ -73,19 +75,19 @@ class Keeper(ABC):
             self.workspace.publish()
 
     def _watch(self) -> None:
-        strikes = 0
+        failures = 0
         while not self._stopping.is_set():
             since = monotonic()
             trouble: str | None = self._wait_for_trouble()
             if self.forgives_crashes or monotonic() - since > _HEALTHY_SECONDS:
-                strikes = 0
+                failures = 0
             if self.child is self._renewed and not self._stopping.is_set():
                 trouble = self._restart()
             while trouble and not self._stopping.is_set():
-                self.failed(trouble, strikes := strikes + 1)
+                self.failed(trouble, failures := failures + 1)
                 if self._stopping.is_set():
                     return
-                delay = _FIRST_PAUSE_SECONDS * 2 ** (min(strikes, _MOST_STRIKES) - 1)
+                delay = _FIRST_PAUSE_SECONDS * 2 ** (min(failures, _MOST_FAILURES) - 1)
                 log.error("%s %s; restarting it in %g s", self.name, trouble, delay)
                 if not self._stopping.wait(delay):
                     trouble = self._restart()

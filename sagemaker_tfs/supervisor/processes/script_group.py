@@ -20,11 +20,11 @@ from sagemaker_tfs.supervisor.workspace import Workspace
 
 log = logging.getLogger(__name__)
 _INSTALL_SECONDS = 3600.0
-_ROUTED_REQUESTS_SECONDS = 2.0  # for those that a worker has sent, and the script has not yet read
+_ROUTED_REQUESTS_SECONDS = 2.0  # Requests may still be on their way to a replaced process.
 
 
 class ScriptGroup:
-    """It has no script, and no process, while --watch waits for one to appear in `code`."""
+    """A group has no script and no process while --watch waits for one to appear in `code`."""
 
     def __init__(
         self,
@@ -42,7 +42,7 @@ class ScriptGroup:
         self._environments: dict[bytes, Path] = {}  # interpreters by requirements, the latest last
         self._retiring: list[ScriptKeeper] = []
         self.keepers: list[ScriptKeeper] = []
-        self.is_behind = False  # what is on disk could not be loaded
+        self.is_behind = False  # The script on disk is broken or gone, and an older one serves.
         self.files: CodeFiles | None = None
         code = script.parent if script and not code else code
         if workspace.settings.watch and code:
@@ -75,7 +75,8 @@ class ScriptGroup:
     ) -> bool:
         """Start new processes beside the old, which then finish their requests and end.
 
-        The first question is asked during the import, which may never end, and the second after it.
+        `is_superseded` is polled during the import, which may hang, and `is_still_wanted` is called
+        after it. Return whether the new processes took over.
         """
         try:
             new = self._start(script, lambda: self._is_stopped or is_superseded())
@@ -102,7 +103,7 @@ class ScriptGroup:
         return is_replaced
 
     def stop(self) -> None:
-        """Let its requests finish first."""
+        """Stop the processes, once their requests have finished."""
         with self._lock:
             self._is_stopped = True
             keepers = self.keepers + self._retiring
@@ -136,13 +137,13 @@ class ScriptGroup:
 
     def _retire(self, keeper: ScriptKeeper) -> None:
         time.sleep(_ROUTED_REQUESTS_SECONDS)
-        keeper.finish(math.inf)  # each request has a deadline, but a stream may rightly outlast it
+        keeper.finish(math.inf)  # A stream may rightly outlast its request's deadline.
         with self._lock:
             self._retiring.remove(keeper)
         self._remove_unused_environments()
 
     def _remove_unused_environments(self) -> None:
-        """The latest stays, since the edit that mends a broken script will want it."""
+        """Keep the latest environment too, since a fix to a broken script will need it."""
         with self._lock:
             used = {keeper.python for keeper in self.keepers + self._retiring}
             older = list(self._environments.items())[:-1]
@@ -167,7 +168,7 @@ class ScriptGroup:
         return python
 
     def _install(self, listing: Path) -> Path:
-        """Always into a new environment, since processes may be running on the one before."""
+        """Install into a new environment, since processes may be running on the one before."""
         log.info("installing %s", listing)
         folder = self._folder / f"packages-{next(self._workspace.serials)}"
         python = requirements.create_environment(folder)

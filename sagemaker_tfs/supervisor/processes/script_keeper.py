@@ -40,7 +40,7 @@ class ScriptKeeper(Keeper):
         settings = workspace.settings
         self._options = Options(
             threads=0 if settings.script.cooperative else settings.script.threads,
-            most_stuck=max(settings.max_running // 2, 1),  # each holds a slot
+            most_stuck=max(settings.max_running // 2, 1),  # Each holds an admission slot.
             log_level=settings.log_level,
             terminal=terminal.descriptor(),
             journal=str(journal) if journal else None,
@@ -51,13 +51,13 @@ class ScriptKeeper(Keeper):
         self._is_superseded: Callable[[], bool] | None = None
 
     def start_unless(self, is_superseded: Callable[[], bool] | None) -> None:
-        """Raise Superseded if that becomes true during the import. `finish` must then follow."""
+        """Raise Superseded if `is_superseded()` during the import. Call `finish` after that."""
         self._is_superseded = is_superseded
         self.start()
 
     def launch(self) -> None:
         settings, options = self.workspace.settings, self._options
-        is_superseded, self._is_superseded = self._is_superseded, None  # a restart never is
+        is_superseded, self._is_superseded = self._is_superseded, None  # Restarts skip this.
         self.remove_socket()
         self.socket = str(self.workspace.folder / f"s{next(self.workspace.serials)}")
         self._heartbeat = own = heartbeat.Heartbeat(self.socket, create=True)
@@ -109,7 +109,7 @@ class ScriptKeeper(Keeper):
         self.remove_socket()
 
     def remove_socket(self) -> None:
-        self._heartbeat = None  # its mapping holds a descriptor, and a keeper may be in a cycle
+        self._heartbeat = None  # This frees its descriptor without waiting for a collection.
         for path in (self.socket, heartbeat.file_beside(self.socket)) if self.socket else ():
             with suppress(OSError):
                 os.unlink(path)

@@ -7,7 +7,7 @@ _STEP = math.log(1.01)
 
 
 class Latencies:
-    """Each time is rounded up by at most 1%, so a percentile never flatters."""
+    """Each time is rounded up by at most 1%, so a percentile is never too low."""
 
     def __init__(self) -> None:
         self._buckets: Counter[int] = Counter()

@@ -18,7 +18,7 @@ _MOST_LINES = 1000
 class Output:
     def __init__(self, stream: IO[bytes], echo: bool, warns: bool) -> None:
         self.tail: deque[str] = deque(maxlen=_MOST_LINES)
-        self.shows_warnings = warns  # until it has started
+        self.shows_warnings = warns  # Warnings are shown only during the start.
         self._echo = echo
         self._tracebacks = _Tracebacks()
         self.reader = threading.Thread(target=self._pump, args=(stream,), daemon=True)
@@ -49,7 +49,7 @@ class _Tracebacks:
         margin = line.lstrip()[:1]
         if _TRACEBACK in line and margin != "|":
             self._open = [line]
-            if _GROUP in line:  # no line marks its end
+            if _GROUP in line:  # No line marks the end of a group's traceback.
                 self._found.append(self._open)
         elif not self._open or _LOGGED.match(line):
             return

@@ -84,7 +84,7 @@ def running(
 
 @contextmanager
 def _supervised(process: subprocess.Popen[bytes], output: Output) -> Iterator[None]:
-    """A reply outruns the log, so a failure is explained only after the server has stopped."""
+    """Explain a failure after the server has stopped, since its log may lag behind its replies."""
     try:
         try:
             yield
@@ -125,12 +125,12 @@ def _stop(process: subprocess.Popen[bytes]) -> None:
     process.terminate()
     try:
         process.wait(_STOP_SECONDS)
-    except subprocess.TimeoutExpired:  # it would finish requests that nobody waits for
+    except subprocess.TimeoutExpired:  # It is draining requests that nobody waits for.
         process.kill()
         process.wait()
     deadline = time.monotonic() + _STOP_SECONDS
     while any(map(_is_running, family)) and time.monotonic() < deadline:
-        time.sleep(0.05)  # its watchdog ends them
+        time.sleep(0.05)  # The server's watchdog is killing them.
 
 
 def _is_running(process: psutil.Process) -> bool:

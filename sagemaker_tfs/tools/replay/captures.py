@@ -20,7 +20,7 @@ from sagemaker_tfs.tools.transform import files
 LONGEST_LINE = 128 * MEGABYTE  # well above an endpoint's largest request and reply, in base64
 _TYPE_BY_ENCODING = {"CSV": "text/csv", "JSON": "application/json", "BASE64": ""}
 _NOT_UTF8 = re.compile("[\0\udc80-\udcff]")
-_BETWEEN_RECORDS = re.compile(r"[\s\ufeff]*")  # `cat` leaves each file's byte order mark
+_BETWEEN_RECORDS = re.compile(r"[\s\ufeff]*")  # `cat` keeps each file's byte order mark.
 _DECODER = json.JSONDecoder()
 
 
@@ -120,14 +120,14 @@ def read(file: CaptureFile, advance: Callable[[int], object]) -> Iterator[Record
                 if raw.seekable():
                     advance(raw.tell() - position)
                     position = raw.tell()
-        except (OSError, EOFError, zlib.error) as error:  # nobody can count the records lost
+        except (OSError, EOFError, zlib.error) as error:  # An unknown number of records is lost.
             raise SetupError(f"cannot read {file.name} after line {number}: {error}") from None
         if not number:
             yield Unusable(file.name, "the file is empty")
 
 
 def _records(line: str, place: str) -> Iterator[Record | Unusable]:
-    """A line has several if files that lack a last line break were joined."""
+    """A line holds several records if files that lack a final line break were joined."""
     if "\0" in line or (not line.isascii() and _NOT_UTF8.search(line)):
         yield Unusable(place, "the line is not UTF-8 text")
         return
@@ -154,7 +154,7 @@ def _record(document: dict[str, Any], place: str) -> Record:
     reply: Payload | str
     try:
         reply = _payload(data, "endpointOutput")
-    except _Fault as fault:  # two live servers can still be compared on it
+    except _Fault as fault:  # The request is still of use with --against.
         reply = fault.args[0]
     metadata = document.get("eventMetadata")
     metadata = metadata if isinstance(metadata, dict) else {}

@@ -15,7 +15,7 @@ from sagemaker_tfs.tools.harness.client import Response, media_type
 from sagemaker_tfs.tools.replay import values
 from sagemaker_tfs.tools.replay.values import Path
 
-_NUMBERS = (int, float)  # by exact type, since True is not 1
+_NUMBERS = (int, float)  # These are matched by exact type, since True is not 1.
 
 
 class Tolerance(NamedTuple):
@@ -51,7 +51,7 @@ def compare(expected: Response, got: Response, tolerance: Tolerance) -> Outcome:
             walk = _Walk(reader, tolerance)
             walk.visit(reader.read(expected.body), reader.read(got.body), ())
             return walk.outcome
-        except values.UNREADABLE:  # it is not what its type says
+        except values.UNREADABLE:  # The body is not of its media type, so compare the bytes.
             pass
     if expected.body == got.body:
         return Outcome(as_bytes=True)
@@ -69,7 +69,7 @@ class _Walk:
     def visit(self, expected: Any, got: Any, path: Path) -> None:
         kind = type(expected)
         if kind in _NUMBERS and type(got) in _NUMBERS:
-            if expected != got:  # exact, even between an integer and a float
+            if expected != got:  # Python compares an integer and a float exactly.
                 self._numbers(expected, got, path)
         elif kind is not type(got):
             self._differ(path, _shown(expected), _shown(got))
@@ -126,7 +126,7 @@ class _Walk:
                 wide = left.astype(np.result_type(left, np.float64))
                 sizes = np.nan_to_num(np.abs(wide - right), nan=np.inf, posinf=np.inf)
             if kinds == {"i"}:
-                sizes = np.maximum(sizes, 1)  # a float cannot tell large neighbours apart
+                sizes = np.maximum(sizes, 1)  # Large integers may differ but be equal as floats.
             elif kinds <= set("fc"):
                 nans = np.isnan(left) & np.isnan(right)
                 self.outcome.shared_nans += int(nans.sum())
@@ -163,7 +163,7 @@ def _common_length(left: Sequence[object], right: Sequence[object]) -> int:
 
 
 def _from_first_difference(expected: Any, got: Any) -> tuple[str, str]:
-    """Long texts are cut short when shown, which must not hide where they part."""
+    """Long texts are shortened in the report, which must still show where they differ."""
     if isinstance(expected, str) and (start := _common_length(expected, got)) > 40:
         return f"...{quoted(expected[start - 20 :])}", f"...{quoted(got[start - 20 :])}"
     return _shown(expected), _shown(got)
@@ -172,7 +172,7 @@ def _from_first_difference(expected: Any, got: Any) -> tuple[str, str]:
 def _shown(value: Any) -> str:
     if isinstance(value, list):
         noun = "row" if isinstance(value, values.Table) else "item"
-        return f"{len(value):,} {noun}{'s' * (len(value) != 1)}"
+        return f"{len(value):,} {noun}{'' if len(value) == 1 else 's'}"
     if isinstance(value, dict):
         return f"the keys {listed(value)}"
     if isinstance(value, np.ndarray):

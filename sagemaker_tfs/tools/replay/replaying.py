@@ -34,7 +34,7 @@ class Replay:
             total=sum(file.size for file in files),
             unit="B",
             unit_scale=True,
-            mininterval=0.2 if sys.stderr.isatty() else 10,  # a log gets a line now and then
+            mininterval=0.2 if sys.stderr.isatty() else 10,  # A log needs few lines.
             delay=0 if sys.stderr.isatty() else 10,
             miniters=0,
             leave=False,
@@ -65,7 +65,7 @@ class Replay:
         recorded = captures.Payload(b"", "") if isinstance(record.reply, str) else record.reply
         fields = {
             "ContentType": record.request.content_type,
-            "Accept": recorded.content_type,  # a capture does not hold the request's own
+            "Accept": recorded.content_type,  # A capture holds no Accept header.
             "CustomAttributes": record.attributes,
             **self.overrides,
         }

@@ -13,18 +13,21 @@ def as_text(report: Report) -> str:
         ("first failures", report["failures"]),
         (f"largest within rtol {report['rtol']:g} and atol {report['atol']:g}", tolerated),
     ):
-        lines += [f"{title}:"] * bool(entries)
+        if entries:
+            lines.append(f"{title}:")
         for entry in entries:
             lines += _difference(entry)
-    lines += ["unusable:"] * bool(report["unusable"])
+    if report["unusable"]:
+        lines.append("unusable:")
     for entry in report["unusable_reasons"]:
-        detail = f": {entry['detail']}" * bool(entry["detail"])
+        detail = f": {entry['detail']}" if entry["detail"] else ""
         lines.append(f"  {entry['count']:,} x {entry['reason']} (first {entry['first']}{detail})")
     if count := report["nan_on_both_sides"]:
         lines.append(f"NaN on both sides, which counts as agreement: {_many(count, 'value')}")
     if count := report["compared_as_bytes"]:
         lines.append(f"compared as bytes, with no tolerance: {_many(count, 'record')}")
-    lines += ["latency:"] * bool(report["compared"])
+    if report["compared"]:
+        lines.append("latency:")
     for side in report["sides"].values() if report["compared"] else ():
         known = side["p50_ms"] is not None
         times = f"p50 {side['p50_ms']:.1f} ms, p99 {side['p99_ms']:.1f} ms" if known else "unknown"
@@ -54,4 +57,4 @@ def _verdict(report: Report) -> str:
 
 
 def _many(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -21,7 +21,7 @@ UNREADABLE = (
     *(ValueError, TypeError, SyntaxError, RuntimeError, MemoryError, OverflowError, EOFError),
     *(OSError, csv.Error, tokenize.TokenError, zipfile.BadZipFile, zlib.error),
 )
-# Only as programs write numbers, so that 007, +47 and 1234e56 stay the ids that they are.
+# This matches only numbers as programs write them, so ids such as 007, +47 and 1234e56 stay text.
 _INTEGER = re.compile(r"-?(0|[1-9][0-9]{0,99})")
 _FLOAT = re.compile(r"-?((0|[1-9][0-9]*)\.[0-9]*|[0-9](\.[0-9]+)?[eE][-+]?[0-9]{1,3})")
 _NOT_FINITE = re.compile(r"nan|NaN|-?(inf|Inf|Infinity)")
@@ -40,7 +40,7 @@ def _json(body: bytes) -> Any:
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    if len(found := dict(pairs)) < len(pairs):  # clients disagree on which value counts
+    if len(found := dict(pairs)) < len(pairs):  # Clients disagree on which value counts.
         raise ValueError("a key is repeated")
     return found
 
@@ -110,7 +110,7 @@ def _in_table(path: Path) -> str:
 
 READERS = {
     JSON: Reader(_json, _subscripts),
-    "*/*": Reader(_json, _subscripts),  # from the many scripts that answer with `accept_header`
+    "*/*": Reader(_json, _subscripts),  # Many scripts answer with `accept_header`.
     JSON_LINES: Reader(_json_lines, _in_lines),
     CSV: Reader(_csv, _in_table),
     NPY: Reader(_numpy, _subscripts),

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 CHECK_SECONDS = 0.25
 
 
-class Line:
+class FairSemaphore:
     def __init__(self, width: int = 1) -> None:
         self._width = width
         self._lock = threading.Lock()

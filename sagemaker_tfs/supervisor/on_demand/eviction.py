@@ -1,7 +1,7 @@
 """Make room for a load, by evicting the models that were used least recently.
 
-Loads get their room in the order in which they came. Each waits for its own evictions out of line,
-so that an engine can take many changes in one reload.
+Loads get their room in the order in which they came. Each leaves the queue while its own evictions
+run, so that an engine can take many changes in one reload.
 """
 
 import time
@@ -17,19 +17,19 @@ from sagemaker_tfs.state.load_counts import Reason
 from sagemaker_tfs.supervisor.lifecycle.hosts import Hosts
 from sagemaker_tfs.supervisor.lifecycle.memory import MemoryGuard, NoRoom
 from sagemaker_tfs.supervisor.lifecycle.reclaiming import Reclaimer
-from sagemaker_tfs.supervisor.on_demand.line import Line
 from sagemaker_tfs.supervisor.on_demand.residents import Resident, Residents
+from sagemaker_tfs.supervisor.on_demand.semaphore import FairSemaphore
 
 _T = TypeVar("_T")
 _SLOT_POLL_SECONDS = 0.01
-_MEMORY_POLL_SECONDS = 0.05  # each look reads every process's memory
-_STOPPING_SECONDS = 0.3  # for which an engine that is no longer listed may hold its memory
-_SETTLING_SECONDS = 10.0  # for other loads and unloads, whose end may be all that is needed
-_BRIEF_SETTLING_SECONDS = 0.5  # beside a load that may take minutes
+_MEMORY_POLL_SECONDS = 0.05  # Each poll reads every process's memory.
+_STOPPING_SECONDS = 0.3  # An engine that is no longer listed may hold its memory this long.
+_SETTLING_SECONDS = 10.0  # A load waits this long for other loads and unloads to free memory.
+_BRIEF_SETTLING_SECONDS = 0.5  # A small load waits only this long beside a slow one.
 _UNLOADS_AT_ONCE = 32
 
 
-class Room:
+class Evictor:
     def __init__(
         self,
         residents: Residents,
@@ -43,7 +43,7 @@ class Room:
         self._hosts = hosts
         self._reclaimer = reclaimer
         self._unload = unload
-        self._for_slots, self._for_memory = Line(), Line()
+        self._for_slots, self._for_memory = FairSemaphore(), FairSemaphore()
         self._slow: set[str] = set()
 
     def take_slot(self, resident: Resident) -> None:
@@ -62,13 +62,13 @@ class Room:
                         f"no room for model {resident.name}: every loaded model has state, so none "
                         "can be evicted, and no more are allowed (SAGEMAKER_TFS_MAX_LOADED_MODELS)"
                     )
-                residents.press(time.monotonic() - since)
+                residents.drain_one(time.monotonic() - since)
                 time.sleep(_SLOT_POLL_SECONDS)
         self.evict(victims, "count")
 
     @contextmanager
     def slow_step(self, name: str) -> Iterator[None]:
-        """Small loads evict for themselves rather than wait for the memory that this one holds."""
+        """Mark a load as slow, so that small loads evict models rather than wait for its memory."""
         self._slow.add(name)
         try:
             yield
@@ -86,10 +86,11 @@ class Room:
                 return step()
             except OutOfResources:
                 check()
-                is_small = 2 * whole <= self._hosts.evictable_size  # or it must be known to fit
+                # A large model evicts nothing until `check_could_fit` has shown that it can fit.
+                is_small = 2 * whole <= self._hosts.evictable_size
                 victims = self._residents.close_least_used(whole) if is_small else []
         self.evict(victims, "memory")
-        with self._for_memory.turn(check):  # from here on, no later load takes what is freed
+        with self._for_memory.turn(check):  # Now no later load can take what is freed.
             since = time.monotonic()
             while True:
                 is_settled = self._is_settled()
@@ -107,7 +108,7 @@ class Room:
                     if self.free(whole):
                         continue
                     if not is_settled or self._residents.may_free_memory():
-                        self._residents.press(waited)
+                        self._residents.drain_one(waited)
                         time.sleep(_MEMORY_POLL_SECONDS)
                     elif not self._reclaim():
                         raise
@@ -115,7 +116,7 @@ class Room:
     def check_could_fit(self, name: str, size: int, script: int = 0) -> None:
         """Refuse a model for which all the others would be evicted in vain.
 
-        This can be told only while no memory is changing hands.
+        This can be told only while no other load or unload is under way.
         """
         for pause in (_STOPPING_SECONDS, 0):
             if (
@@ -133,7 +134,7 @@ class Room:
         )
 
     def free(self, size: int) -> bool:
-        """Evict about this much, without waiting for any model. Return False if nothing went."""
+        """Evict about this much, without waiting for any model. Return whether any was freed."""
         victims = self._residents.close_least_used(size)
         self.evict(victims, "memory")
         return bool(victims) or self._hosts.stop_empty()
