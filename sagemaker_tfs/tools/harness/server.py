@@ -1,7 +1,6 @@
 """Run a private server on a free loopback port, for as long as a block lasts."""
 
 import os
-import re
 import socket
 import subprocess
 import sys
@@ -29,13 +28,11 @@ threading.Thread(target=stop, daemon=True).start()
 runpy.run_module("sagemaker_tfs", run_name="__main__")
 """
 _STOP_SECONDS = 3
-_READS_REQUESTS = re.compile(rb"\b(input_)?handler\b|import\s+\*")
 
 
 class Started(NamedTuple):
     url: str  # with no path
     has_script: bool
-    script_reads_requests: bool
     log: deque[str]  # its last lines
     layout: discovery.Layout
 
@@ -78,8 +75,7 @@ def running(
         with _supervised(process, output):
             url = f"http://127.0.0.1:{port}"
             _wait(process, url, output)
-            reads = bool(script and _READS_REQUESTS.search(script.read_bytes()))
-            yield Started(url, script is not None, reads, output.tail, layout)
+            yield Started(url, script is not None, output.tail, layout)
 
 
 @contextmanager
