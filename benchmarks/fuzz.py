@@ -29,7 +29,6 @@ with atheris.instrument_imports(include=["sagemaker_tfs"]):
     from sagemaker_tfs.formats.json import numbers as json_numbers
     from sagemaker_tfs.formats.json import tables as json_tables
     from sagemaker_tfs.formats.json import tfs as tfs_json
-    from sagemaker_tfs.formats.json.tensors import Rules
     from sagemaker_tfs.formats.v2 import body as v2_body
     from sagemaker_tfs.formats.v2 import tensors as v2_tensors
     from sagemaker_tfs.inference import plans, tfs_uri
@@ -74,34 +73,34 @@ def fitted(decode: Callable[[Body, Signature], Inputs]) -> Callable[[bytes, Sign
         inputs = decode(
             Body(data, LIMITS, options=TABLE if len(data) % 2 else NO_OPTIONS), signature
         )
-        if plan := plans.make(inputs, signature):
-            groups = None if plan.is_one_call else plan.groups(8, UNMETERED)
-            for part in [plan.values] if groups is None else map(plan.part, groups):
-                plans.as_fed(part, signature)
+        plan = plans.make(inputs, signature)
+        groups = None if plan.is_one_call else plan.groups(8, UNMETERED)
+        for part in [plan.values] if groups is None else map(plan.part, groups):
+            plans.as_fed(part, signature)
 
     return run
 
 
 def parse_table(body: Body, signature: Signature) -> Inputs:
-    request = json_body.parse(body)
+    request = json_body.read(body)
     if not isinstance(request, tfs_json.JsonRequest):
         raise InvalidInput("another parser's body")
     return json_tables.decode(request, signature, body)
 
 
 def parse_json(data: bytes, signature: Signature) -> None:
-    value, _, several = json_document.read_records(data, LIMITS.json_depth)
+    value, several = json_document.read_records(data, LIMITS.json_depth)
     if v2_body.is_request(value):
         v2_tensors.decode(v2_body.from_document(value, memoryview(b"")), signature, LIMITS)
     elif not tfs_json.is_document(value):
         tfs_json.decode(
-            {"instances": value if several else tfs_json.bare_rows(value)}, signature, Rules(LIMITS)
+            {"instances": value if several else tfs_json.bare_rows(value)}, signature, LIMITS
         )
     elif "examples" in value:
         examples.from_json(value)
         examples.tasks_from_json(value)
     else:
-        tfs_json.decode(value, signature, Rules(LIMITS))
+        tfs_json.decode(value, signature, LIMITS)
 
 
 def parse_v2(data: bytes, signature: Signature) -> None:

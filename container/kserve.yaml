@@ -5,7 +5,6 @@ kind: ServingRuntime
 metadata:
   name: sagemaker-tfs
 spec:
-  labels: { sagemaker-tfs/runtime: kserve }
   annotations:
     prometheus.kserve.io/port: "8080"
     prometheus.kserve.io/path: /metrics
@@ -28,27 +27,3 @@ spec:
       resources:
         requests: { cpu: "2", memory: 2Gi }
         limits: { cpu: "2", memory: 2Gi }
----
-# Any pod could otherwise reach TF Serving's own ports, and change which models it loads.
-apiVersion: networking.k8s.io/v1
-kind: NetworkPolicy
-metadata:
-  name: sagemaker-tfs-kserve
-spec:
-  podSelector:
-    matchLabels: { sagemaker-tfs/runtime: kserve }
-  policyTypes: [Ingress]
-  ingress:
-    - ports:
-        - port: 8080
-        - port: 9000
-        # Knative's queue-proxy: HTTP, HTTP/2, TLS, its hooks, and its two kinds of metrics.
-        - port: 8012
-        - port: 8013
-        - port: 8112
-        - port: 8022
-        - port: 9090
-        - port: 9091
-        # KServe's logger and batcher, and its merged metrics.
-        - port: 9081
-        - port: 9088

@@ -74,17 +74,3 @@ spec:
       resource:
         name: cpu
         target: { type: Utilization, averageUtilization: 70 }
----
-# Any pod could otherwise reach TF Serving's own ports, and change which models it loads.
-apiVersion: networking.k8s.io/v1
-kind: NetworkPolicy
-metadata:
-  name: sagemaker-tfs
-spec:
-  podSelector:
-    matchLabels: { app: sagemaker-tfs }
-  policyTypes: [Ingress]
-  ingress:
-    - ports:
-        - port: 8080
-        - port: 8500

@@ -29,7 +29,6 @@ _SWITCHES = {
     **dict.fromkeys(("false", "0", "no", "off"), False),
 }
 _INT32_MAX = 2**31 - 1
-_MOST_REST_THREADS = 128
 _MOST_LOADED_MODELS = 16_384
 
 
@@ -104,7 +103,6 @@ class Settings:
     warm_up: bool
     jsonlines_per_record: bool
     kserve_v1: bool  # wins where it conflicts with TF Serving's replies
-    relay_bytes: int
     cpus: int
     workers: int
     max_running: int
@@ -131,11 +129,6 @@ class Settings:
     def max_waiting_for_loads(self) -> int:
         """In each worker, beside those that run or wait for a slot."""
         return self.max_running + self.max_waiting if self.on_demand else 0
-
-    @property
-    def max_relayed(self) -> int:
-        """By each worker at once. An engine has a REST thread for each, so none waits in it."""
-        return min(self.max_running, _MOST_REST_THREADS // self.workers)
 
 
 class Variables:
@@ -221,7 +214,6 @@ def load(env: Variables) -> Settings:
         warm_up=env.switch("SAGEMAKER_TFS_WARMUP", True),
         jsonlines_per_record=env.switch("SAGEMAKER_TFS_JSONLINES_PER_RECORD"),
         kserve_v1=env.switch("SAGEMAKER_TFS_KSERVE_V1"),
-        relay_bytes=env.integer("SAGEMAKER_TFS_RELAY_MAX_BYTES", 32 * 1024, 0, MEGABYTE),
         cpus=cpus,
         # Half of the CPUs are left to the engines.
         workers=workers or min(max(cpus // 2, 1), 8),

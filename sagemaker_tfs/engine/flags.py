@@ -12,10 +12,6 @@ _CPUS = os.cpu_count() or 1
 class Flags:
     port: int = 8500
     grpc_socket_path: str = ""
-    rest_api_port: int = 0
-    rest_api_num_threads: int = 4 * _CPUS
-    rest_api_timeout_in_ms: int = 30_000
-    rest_api_enable_cors_support: bool = False
     model_name: str = "default"
     model_base_path: str = ""
     model_config_file: str = ""
@@ -38,7 +34,11 @@ class Flags:
     enable_signature_method_name_check: bool = False
     enable_grpc_healthcheck_service: bool = False
     version: bool = False
-    # Accepted, with no effect here.
+    # These are accepted, and have no effect here.
+    rest_api_port: int = 0
+    rest_api_num_threads: int = 4 * _CPUS
+    rest_api_timeout_in_ms: int = 30_000
+    rest_api_enable_cors_support: bool = False
     num_load_threads: int = 0
     num_unload_threads: int = 0
     monitoring_config_file: str = ""

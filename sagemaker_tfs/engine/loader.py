@@ -7,17 +7,13 @@ from pathlib import Path
 
 from google.protobuf.message import DecodeError
 
-from sagemaker_tfs.engine.backend import SessionBackend
 from sagemaker_tfs.engine.batching import Scheduler
 from sagemaker_tfs.engine.flags import Flags
 from sagemaker_tfs.engine.servable import Servable
+from sagemaker_tfs.engine.service import PredictionService
 from sagemaker_tfs.engine.session import Session
 from sagemaker_tfs.errors import InvalidInput, Unimplemented
 from sagemaker_tfs.formats import tfrecord
-from sagemaker_tfs.formats.json.tensors import Rules
-from sagemaker_tfs.frontend.tfs import rpc as tfs_grpc
-from sagemaker_tfs.inference.context import RequestContext
-from sagemaker_tfs.inference.inference import Inference
 from sagemaker_tfs.models.names import ModelRef
 from sagemaker_tfs.models.saved_model import WARMUP_FILE
 from sagemaker_tfs.protos import serving
@@ -28,7 +24,6 @@ _MOST_WARMUP_RECORDS = 1000
 @dataclass(frozen=True)
 class Loader:
     flags: Flags
-    rules: Rules
     scheduler: Scheduler | None
 
     def load(self, ref: ModelRef, folder: Path) -> Servable:
@@ -45,8 +40,7 @@ class Loader:
         if len(records) > _MOST_WARMUP_RECORDS:
             raise InvalidInput(f"the warm-up file has more than {_MOST_WARMUP_RECORDS} records")
         # Whichever model a record names, it runs on this one.
-        backend = SessionBackend(lambda _: servable, lambda _: serving.GetModelStatusResponse())
-        inference, context = Inference(backend, self.rules), RequestContext(math.inf)
+        service = PredictionService(lambda _: servable)
         for record in records * max(self.flags.num_request_iterations_for_warmup, 1):
             try:
                 entry = serving.PredictionLog.FromString(record)
@@ -56,8 +50,5 @@ class Loader:
                 raise Unimplemented("a warm-up record has an unsupported log type")
             request = getattr(entry, kind).request
             for task in getattr(request, "tasks", [request]):
-                task.model_spec.name = servable.name
-            if kind == "predict_log":
-                tfs_grpc.predict(inference, request, context)
-            else:
-                getattr(backend, kind.removesuffix("_log"))(request, context)
+                task.model_spec.name = servable.ref.name
+            getattr(service, kind.removesuffix("_log"))(request, math.inf)

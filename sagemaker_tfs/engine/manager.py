@@ -173,7 +173,8 @@ class Manager:
     def _load_with_retries(self, name: str, version: int, path: Path) -> None:
         self._set_state(name, version, Status.LOADING)
         for attempt in range(max(self._flags.max_num_load_retries, 0) + 1):
-            time.sleep(bool(attempt) * self._flags.load_retry_interval_micros / 1e6)
+            if attempt:
+                time.sleep(self._flags.load_retry_interval_micros / 1e6)
             try:
                 servable = self._load(ModelRef(name, version), path)
             except Exception as error:

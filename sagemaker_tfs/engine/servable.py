@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from sagemaker_tfs.engine.batching import Run
 from sagemaker_tfs.errors import InvalidInput, Unimplemented, listed, quoted
-from sagemaker_tfs.inference.backend import ModelVersion
 from sagemaker_tfs.models.names import ModelRef
 from sagemaker_tfs.protos import serving
 from sagemaker_tfs.tensors import dtypes, signatures, tensor_proto
@@ -14,14 +13,14 @@ from sagemaker_tfs.tensors.signatures import DEFAULT_SIGNATURE, METHOD_PREFIX, S
 CLASSIFY, REGRESS = f"{METHOD_PREFIX}classify", f"{METHOD_PREFIX}regress"
 
 
-class Servable(ModelVersion):
+class Servable:
     def __init__(
         self, ref: ModelRef, definitions: serving.SignatureDefMap, run: Run, checks_methods: bool
     ) -> None:
-        metadata = serving.GetModelMetadataResponse(model_spec=ref.to_spec())
-        metadata.metadata["signature_def"].Pack(definitions)
-        found = signatures.from_protos(definitions.signature_def)
-        super().__init__(ref.name, ref.version or 0, found, metadata)
+        self.ref = ref
+        self.metadata = serving.GetModelMetadataResponse(model_spec=ref.to_spec())
+        self.metadata.metadata["signature_def"].Pack(definitions)
+        self.signatures = signatures.from_protos(definitions.signature_def)
         self._definitions = dict(definitions.signature_def)
         self._run = run
         self._checks_methods = checks_methods

@@ -24,7 +24,6 @@ from sagemaker_tfs.tensors.traits import Feature
 
 MEDIA_TYPE = "application/x-tfexample"
 _LIST_OF = {bool: "int64_list", int: "int64_list", float: "float_list", str: "bytes_list"}
-_OTHER_NUMBER: dict[str, type] = {"float32": int, "int64": float}
 _EXAMPLES_AT_ONCE = 1024
 _LONG_RECORD = 64 * 1024
 _PARSED = 16  # times its size on the wire, for a list of small integers
@@ -57,19 +56,6 @@ def from_json(
         for index, example in enumerate(chain.from_iterable(batches(examples)))
     )
     return _gathered(records, shared, meter)
-
-
-def is_misspelled(document: Document, known: Mapping[str, Feature]) -> bool:
-    """Say whether a number's spelling would give it another type than the model reads."""
-    examples = document.get("examples")
-    for example in (*(examples if type(examples) is list else ()), document.get("context")):
-        for key, value in example.items() if type(example) is dict else ():
-            wrong = key in known and _OTHER_NUMBER.get(known[key].dtype)
-            if wrong and (
-                wrong in map(type, value) if type(value) is list else type(value) is wrong
-            ):
-                return True
-    return False
 
 
 def from_serialized(records: Iterable[bytes], meter: Meter = UNMETERED) -> Examples:
@@ -158,13 +144,14 @@ def to_answer(
 ) -> Answer:
     if isinstance(result, serving.RegressionResult):
         values = np.fromiter((regression.value for regression in result.regressions), np.float32)
-        return Answer("regress", {"outputs": values})
+        return Answer("regress", {"outputs": values}, meter)
     rows = result.classifications
     shape = (len(rows), len(rows[0].classes) if rows else 0)
     meter.charge(footprint.of_objects(shape), "the classes")
     labels = np.fromiter((entry.label.encode() for row in rows for entry in row.classes), object)
     scores = np.fromiter((entry.score for row in rows for entry in row.classes), np.float32)
-    return Answer("classify", {"classes": labels.reshape(shape), "scores": scores.reshape(shape)})
+    arrays = {"classes": labels.reshape(shape), "scores": scores.reshape(shape)}
+    return Answer("classify", arrays, meter)
 
 
 def to_example(features: Any, where: str, known: Mapping[str, Feature] | None = None) -> tf.Example:

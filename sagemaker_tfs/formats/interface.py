@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from sagemaker_tfs.budget import UNMETERED, Meter
 from sagemaker_tfs.formats.options import NO_OPTIONS, ModelOptions
@@ -27,6 +27,7 @@ class Body:
     is_piece: bool = False  # of a file that Batch Transform has split
     options: ModelOptions = NO_OPTIONS
     meter: Meter = UNMETERED
+    parsed: Any = None  # what the format's `parse` has left for its `decode`
 
 
 class Lines(NamedTuple):
@@ -35,6 +36,9 @@ class Lines(NamedTuple):
     skipped: int = 0  # before the first record
     has_header: bool = False  # on the last of those
     separator: str = ""  # a line of only these is a record, unless no other follows
+
+
+NO_LINES = Lines()
 
 
 @dataclass(slots=True)
@@ -46,12 +50,16 @@ class Inputs:
     is_table: bool = False  # so a vector is one column
     is_one_record: bool = False  # for an input with no batch dimension, which the arrays lack too
     kept: dict[str, Kept] = field(default_factory=dict)
-    otherwise: "Inputs | None" = None  # a second reading, for if the model refuses this one
-    lines: Lines = field(default_factory=Lines)
+    otherwise: "Inputs | None" = None  # a second reading, in case this one does not fit
+    lines: Lines = NO_LINES
+
+    @property
+    def are_records(self) -> bool:
+        """Whether the first dimension counts records, each of which needs an answer."""
+        return (self.is_table or self.form == "rows") and not self.is_one_record
 
 
-@dataclass(frozen=True, slots=True)
-class Answer:
+class Answer(NamedTuple):
     """A model's outputs, and the form of the request that they answer."""
 
     form: Literal["rows", "columns", "classify", "regress"]
@@ -64,4 +72,4 @@ class Joining:
     """Batch Transform will join the reply to its request, line by line."""
 
     request: bytes | None  # if it is made of lines
-    lines: Lines = field(default_factory=Lines)
+    lines: Lines = NO_LINES

@@ -13,7 +13,6 @@ from sagemaker_tfs.formats.csv import writer as csv_writer
 from sagemaker_tfs.formats.interface import UNBOUNDED_COST, Answer, Body, Inputs, Joining
 from sagemaker_tfs.formats.json import body as json_body
 from sagemaker_tfs.formats.json import writer as json_writer
-from sagemaker_tfs.formats.json.tfs import JsonRequest
 from sagemaker_tfs.formats.v2 import body as v2_body
 from sagemaker_tfs.formats.v2.tensors import InferRequest
 from sagemaker_tfs.tensors import footprint
@@ -34,11 +33,10 @@ class Format:
     aliases: tuple[str, ...] = ()
     suffixes: tuple[str, ...] = ()
     decode: Callable[[Body, Signature], Inputs] | None = None
-    # Instead of `decode`, for a body that can name its own signature and so is read first.
-    parse: Callable[[Body], JsonRequest | InferRequest] | None = None
-    examples: Callable[[Body], Iterable[bytes]] | None = (
-        None  # serialized, for classify and regress
-    )
+    # This comes before `decode`, for a body that can name its own signature, or be KServe's.
+    parse: Callable[[Body], InferRequest | None] | None = None
+    # This gives the serialized examples that classify and regress take.
+    examples: Callable[[Body], Iterable[bytes]] | None = None
     encode: Callable[[Answer, Joining | None], bytes] | None = None
     cost: Callable[[Body], int] = _by_size  # of reading it, in bytes of JSON; much goes to a thread
     peak_of_reply: footprint.OfReply = footprint.as_text
@@ -55,6 +53,7 @@ JSON = Format(
     aliases=("", "*/*", "application/*"),
     suffixes=(".json",),
     parse=json_body.parse,
+    decode=json_body.decode,
     encode=json_writer.encode,
 )
 JSON_LINES = Format(
@@ -67,6 +66,7 @@ JSON_LINES = Format(
     ),
     suffixes=(".jsonl", ".ndjson"),
     parse=json_body.parse_lines,
+    decode=json_body.decode,
     encode=json_writer.encode_lines,
     has_lines=True,
 )
@@ -172,8 +172,3 @@ def for_reply(accept: str, line_is_record: bool) -> Format:
             if row and row.encode and wins:
                 best, best_quality = row, quality
     return _DOCUMENT_AS_LINE if best is JSON_LINES and not line_is_record else best
-
-
-def writes_document(row: Format) -> bool:
-    """Say whether an engine's own JSON will do as the reply."""
-    return row.encode is JSON.encode

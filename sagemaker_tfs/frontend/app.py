@@ -16,7 +16,7 @@ from sagemaker_tfs.transport.replies import Reply, json_reply
 
 
 def create(wiring: Wiring) -> falcon.App[LeanRequest, falcon.Response]:
-    wiring.resources.scripts.stand_in = ScriptProxy(wiring).address
+    wiring.resources.scripts.proxy_ports = ScriptProxy(wiring).ports
     app = falcon.App(request_type=LeanRequest, router=LeanRouter())
     # Only a method that Falcon does not know gets as far as its own errors.
     app.set_error_serializer(

@@ -15,10 +15,12 @@ from sagemaker_tfs.budget import Budget, Holding
 from sagemaker_tfs.errors import ServingError
 from sagemaker_tfs.frontend.protocol import PROBE, Lane
 from sagemaker_tfs.frontend.wiring import PROTOCOLS, Wiring
+from sagemaker_tfs.inference import tfs_uri
 from sagemaker_tfs.inference.context import ENCODE, RequestContext
 from sagemaker_tfs.transport import grpc_health, grpc_server
 from sagemaker_tfs.transport.addresses import host_and_port
 from sagemaker_tfs.transport.greenlets import Greenlets
+from sagemaker_tfs.transport.grpc_client import REQUEST_URI_KEY
 from sagemaker_tfs.transport.grpc_server import Service
 from sagemaker_tfs.transport.grpc_unsent import UnsentReplies
 from sagemaker_tfs.transport.http_server import IDLE_SECONDS
@@ -29,12 +31,13 @@ _SECONDS_TO_READ = 10.0  # a reply, while memory is short. grpcio does not show 
 _SPARE_THREADS = 64  # for probes and idle streams
 
 
-def start(wiring: Wiring, port: int) -> grpc.Server:
+def start(wiring: Wiring, port: int, is_shared: bool = True) -> grpc.Server:
+    """Workers share the public port, but each has its own for scripts."""
     settings, resources = wiring.settings, wiring.resources
     threads = settings.max_running + settings.max_waiting + _SPARE_THREADS
     threads += settings.max_waiting_for_loads
     largest = min(settings.limits.body_bytes, settings.request_memory // _REQUEST_COPIES)
-    server = grpc_server.create(threads, largest, reuse_port=True)
+    server = grpc_server.create(threads, largest, reuse_port=is_shared)
     unsent = UnsentReplies(wiring.budget)
     services = [service for protocol in PROTOCOLS for service in protocol.grpc_services(resources)]
     names = [service.descriptor.full_name for service in services]
@@ -51,6 +54,13 @@ def _cut_off_idle_readers(unsent: UnsentReplies, budget: Budget) -> None:
         gevent.sleep(1)
         is_short = budget.used > budget.limit / 4
         unsent.cut_off_after(_SECONDS_TO_READ if is_short else IDLE_SECONDS)
+
+
+def _keep_version(context: RequestContext, request_uri: str) -> None:
+    """A call on a script's channel gets the version of the request that the script is serving."""
+    match = tfs_uri.PATH.fullmatch(request_uri)
+    if match and (ref := tfs_uri.from_path(match).model).version is not None:
+        context.picked = ref, ref.version
 
 
 def _runner(wiring: Wiring, service: Service) -> grpc_server.Runner:
@@ -73,6 +83,8 @@ def _runner(wiring: Wiring, service: Service) -> grpc_server.Runner:
             telemetry.begin(context, label, str(given_id or ""))
             status, code = 200, "OK"
             try:
+                if REQUEST_URI_KEY in metadata:
+                    _keep_version(context, str(metadata[REQUEST_URI_KEY]))
                 context.charge(_REQUEST_COPIES * size, "the request")
                 outcome.put(work(context) if label == PROBE else gate.run(context, work, context))
             except Exception as cause:

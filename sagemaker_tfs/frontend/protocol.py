@@ -7,7 +7,7 @@ from typing import Any
 
 from sagemaker_tfs.inference.context import RequestContext
 from sagemaker_tfs.inference.engine_client.client import EngineClient
-from sagemaker_tfs.inference.inference import Inference
+from sagemaker_tfs.inference.path import Inference
 from sagemaker_tfs.scripts.client import ScriptClient
 from sagemaker_tfs.settings import Settings
 from sagemaker_tfs.state.control import ControlClient

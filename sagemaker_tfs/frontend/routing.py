@@ -99,7 +99,7 @@ class Responder:
         return handler(request, **{name: unquote(value) for name, value in fields.items()})
 
     def _inflate(self, request: Request, encoding: str) -> None:
-        body, limit = request.body, self._inference.rules.limits.body_bytes
+        body, limit = request.body, self._inference.limits.body_bytes
         request.body = self._inference.compute(
             len(body) * _MOST_INFLATION,
             lambda: compression.inflate(body, encoding, limit, request.context),

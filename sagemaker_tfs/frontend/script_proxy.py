@@ -1,18 +1,17 @@
-"""TF Serving's API on loopback, which scripts call for batching, weights and loading on demand.
+"""TF Serving's API on loopback, at which scripts call their worker.
 
-TF Serving's own batcher fails requests of different lengths, and hangs on one of no rows. Here
-they get ours. Each worker has its own two ports, which stay open for as long as it has requests.
+A script never calls an engine, so its calls get the same versions, batches and loads on demand as
+a client's. Each worker has its own two ports, which stay open for as long as it has requests.
 """
 
 import copy
-import os
 import socket
-from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
 import falcon
 import gevent.server
+import gevent.socket
 
 from sagemaker_tfs.errors import Unavailable
 from sagemaker_tfs.frontend import grpc_gateway
@@ -25,7 +24,6 @@ from sagemaker_tfs.frontend.wiring import Wiring
 from sagemaker_tfs.inference.context import RequestContext
 from sagemaker_tfs.settings import Limits
 from sagemaker_tfs.state.counters import shared_counters
-from sagemaker_tfs.state.table import EngineAddress
 from sagemaker_tfs.transport import ports
 from sagemaker_tfs.transport.http_server import Server
 from sagemaker_tfs.transport.loop_socket import LoopSocket
@@ -38,7 +36,7 @@ class _Uncounted(Telemetry):
     """The request that the script is serving is already counted, logged and traced."""
 
     def begin(self, context: RequestContext, label: str, given_id: str | None) -> None:
-        context.id = self.access_log.request_id(given_id)  # by which [traffic] picks a version
+        context.id = self.access_log.request_id(given_id)  # [traffic] picks a version by this id.
         context.is_nested = True
 
     def finish(self, *_: Any) -> None: ...
@@ -47,37 +45,34 @@ class _Uncounted(Telemetry):
 class ScriptProxy:
     def __init__(self, wiring: Wiring) -> None:
         self._wiring = wiring
-        self._address: EngineAddress | None = None
-        self._kept: list[object] = []
+        self._ports: tuple[int, int] | None = None
+        self._servers: list[object] = []
 
-    def address(self) -> EngineAddress:
-        """Open the ports when a script first needs them."""
-        if self._address is None:
-            self._address = self._open()
-        return self._address
+    def ports(self) -> tuple[int, int]:
+        """Return the REST port and the gRPC port, which open when a script first needs them."""
+        if self._ports is None:
+            self._ports = self._open()
+        return self._ports
 
-    def _open(self) -> EngineAddress:
+    def _open(self) -> tuple[int, int]:
         wiring = _for_scripts(self._wiring)
         # A worker's successor takes the same ports if it can, since a script may remember them.
-        numbers = shared_counters(wiring.folder / f"stand-in-{wiring.slot}", 2)
-        settings = wiring.settings
-        try:
-            leases = ports.lease_pair(settings.safe_ports, (), filter(None, numbers))
-        except ports.NoFreePorts:
-            raise Unavailable(
-                "for a script's calls to the model, each worker needs two free ports, and "
-                "SAGEMAKER_SAFE_PORT_RANGE has no more"
-            ) from None
-        with ExitStack() as undo:
-            for index, lease in enumerate(leases):
-                undo.callback(lease.release)
-                numbers[index] = lease.port
-            rest = undo.enter_context(
-                gevent.server.StreamServer.get_listener((_HOST, numbers[0]), 4096, socket.AF_INET)
-            )
-            self._kept = [grpc_gateway.start(wiring, numbers[1]), _serve_rest(wiring, rest)]
-            self._kept.append(undo.pop_all())
-        return EngineAddress(-os.getpid(), numbers[0], numbers[1])
+        numbers = shared_counters(wiring.folder / f"script-proxy-{wiring.slot}", 2)
+        with self._listen(numbers[0]) as rest, self._listen(numbers[1]) as reserved:
+            numbers[0], numbers[1] = rest.getsockname()[1], reserved.getsockname()[1]
+            reserved.close()  # grpcio cannot take over a socket, and binds its own.
+            grpc_server = grpc_gateway.start(wiring, numbers[1], is_shared=False)
+            self._servers = [grpc_server, _serve_rest(wiring, rest.detach())]
+        return numbers[0], numbers[1]
+
+    def _listen(self, preferred: int) -> socket.socket:
+        settings = self._wiring.settings
+        if listener := ports.listen_on_any(settings.safe_ports, preferred, settings.grpc_port):
+            return listener
+        raise Unavailable(
+            "for a script's calls to the model, each worker needs two free ports, and "
+            "SAGEMAKER_SAFE_PORT_RANGE has no more"
+        )
 
 
 def _for_scripts(public: Wiring) -> Wiring:
@@ -101,10 +96,11 @@ def _for_scripts(public: Wiring) -> Wiring:
     return wiring
 
 
-def _serve_rest(wiring: Wiring, listener: socket.socket) -> object:
+def _serve_rest(wiring: Wiring, descriptor: int) -> object:
     app = falcon.App()
     app.add_sink(Responder(wiring, tfs_rest.route(wiring.resources)).respond, "")
     http = Server(app, wiring.settings.limits.body_bytes, LoopSocket, wiring.budget)
+    listener = gevent.socket.socket(fileno=descriptor)
     acceptor = gevent.server.StreamServer(listener, lambda client, _: http.serve(client))
     acceptor.start()
     return acceptor

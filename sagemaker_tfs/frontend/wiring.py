@@ -4,31 +4,25 @@ from pathlib import Path
 
 from sagemaker_tfs import resources
 from sagemaker_tfs.budget import Budget
-from sagemaker_tfs.formats.json.tensors import Rules
 from sagemaker_tfs.frontend import kserve, sagemaker, tfs
 from sagemaker_tfs.frontend.admission import Gate
 from sagemaker_tfs.frontend.protocol import Lane, Resources
-from sagemaker_tfs.frontend.telemetry import tracing
+from sagemaker_tfs.frontend.telemetry import tracer_setup
 from sagemaker_tfs.frontend.telemetry.access_log import AccessLog
 from sagemaker_tfs.frontend.telemetry.metrics import Metrics
 from sagemaker_tfs.frontend.telemetry.recorder import Telemetry
-from sagemaker_tfs.inference.backend import Backend
 from sagemaker_tfs.inference.batching import Batcher
 from sagemaker_tfs.inference.engine_client.client import EngineClient
 from sagemaker_tfs.inference.engine_client.on_demand import OnDemandClient
-from sagemaker_tfs.inference.inference import Inference, Relay
+from sagemaker_tfs.inference.path import Inference
 from sagemaker_tfs.scripts.client import ScriptClient
 from sagemaker_tfs.settings import Settings
 from sagemaker_tfs.state.control import ControlClient
 from sagemaker_tfs.state.counters import InFlight, shared_counters
 from sagemaker_tfs.state.load_counts import LoadCounts
 from sagemaker_tfs.state.table import SharedTable
-from sagemaker_tfs.transport.threads import Threads
 
 PROTOCOLS = (sagemaker.PROTOCOL, tfs.PROTOCOL, kserve.PROTOCOL)
-# Most formats hold the GIL, so more threads would add memory and no speed. With several, one huge
-# body does not hold up every image.
-_FORMAT_THREADS = 3
 
 
 class Wiring:
@@ -41,14 +35,16 @@ class Wiring:
         cells = shared_counters(folder / "request-memory", settings.workers)
         read_memory = None if settings.request_memory_is_fixed else resources.memory
         self.budget = Budget(settings.request_memory, cells, slot, read_memory)
-        tracer = tracing.start(reports=slot == 0)
+        tracer = tracer_setup.start(reports=slot == 0)
         self.telemetry = Telemetry(metrics, AccessLog(settings.access_log), tracer)
         limits = settings.max_running, settings.max_waiting
         self.gates = {
             Lane.INFERENCE: Gate(*limits, "SAGEMAKER_TFS_TIMEOUT_SECONDS"),
             Lane.MANAGEMENT: Gate(32, 224, "SAGEMAKER_TFS_WAIT_TIME_SECONDS"),
         }
-        inference = _inference(settings, engines, metrics)
+        batching = settings.batching
+        batcher = Batcher(engines, batching, metrics.record_batch) if batching else None
+        inference = Inference(engines, settings.limits, batcher)
         grace = settings.script.grace
         scripts = ScriptClient(slot, grace if grace < settings.timeout else None)
         self.resources = Resources(
@@ -61,21 +57,9 @@ def _engines_and_metrics(
 ) -> tuple[EngineClient, Metrics]:
     slot, threads = in_flight.worker, settings.max_running + 8
     if not settings.on_demand:
-        engines = EngineClient(SharedTable(folder), in_flight, threads, settings.max_relayed)
+        engines = EngineClient(SharedTable(folder), in_flight, threads)
         return engines, Metrics(folder, slot, settings.workers, engines.table)
     client = OnDemandClient(settings, folder, in_flight, threads)
     metrics = Metrics(folder, slot, settings.workers, client.table, LoadCounts(folder))
     client.on_waited = metrics.record_wait
     return client, metrics
-
-
-def _inference(settings: Settings, engines: EngineClient, metrics: Metrics) -> Inference:
-    backend: Backend = engines
-    relayed: tuple[str, ...] = ("predict", "classify", "regress")
-    if settings.batching:
-        backend = Batcher(engines, settings.batching, metrics.record_batch)
-        relayed = relayed[1:]
-    # A body has fewer elements than bytes, so a relayed one is within that limit too.
-    relay_bytes = min(settings.relay_bytes, settings.limits.tensor_elements)
-    relay = Relay(engines.relay, engines.may_relay, relay_bytes, relayed)
-    return Inference(backend, Rules(settings.limits), Threads(_FORMAT_THREADS), relay)

@@ -1,1 +1,1 @@
-"""What every protocol shares: the request context, the Backend, and the steps to an answer."""
+"""The one path from a request to an engine and back. Start at `tfs_uri` and `path`."""

@@ -14,9 +14,9 @@ from gevent.hub import Waiter
 
 from sagemaker_tfs.budget import Holding
 from sagemaker_tfs.errors import DeadlineExceeded, Expired, Overloaded, Unavailable
-from sagemaker_tfs.inference.backend import PredictCall, Prediction
 from sagemaker_tfs.inference.context import MODEL, QUEUE, RequestContext
 from sagemaker_tfs.inference.engine_client.client import EngineClient
+from sagemaker_tfs.inference.target import PredictCall, Prediction
 from sagemaker_tfs.settings import Batching
 from sagemaker_tfs.transport.greenlets import Greenlets
 from sagemaker_tfs.transport.replies import as_serving_error
@@ -46,8 +46,6 @@ class _Queue:
 
 
 class Batcher:
-    """A Backend that batches `predict` and passes every other call on."""
-
     def __init__(
         self, client: EngineClient, settings: Batching, observe: Callable[[str, int], None]
     ):
@@ -57,18 +55,13 @@ class Batcher:
         self._loop = gevent.get_hub().loop
         self._greenlets = Greenlets()
         self._queues: dict[Hashable, _Queue] = {}
-        self.metadata = client.metadata
-        self.status = client.status
-        self.classify = client.classify
-        self.regress = client.regress
-        self.multi_inference = client.multi_inference
 
     def predict(self, call: PredictCall, context: RequestContext) -> Prediction:
         key, rows = _kind(call)
         if not 0 < rows <= self._settings.max_rows:
             return self._client.predict(call, context)
         if (queue := self._queues.get(key)) is None:
-            engines = self._client.table().find(call.target.ref).engines
+            engines = self._client.table().find(call.target.uri.model).engines
             queue = self._queues[key] = _Queue(key, max(len(engines), 1))
         if queue.rows + rows > self._settings.max_enqueued * self._settings.max_rows:
             raise Overloaded("the batch queue is full (SAGEMAKER_TFS_MAX_ENQUEUED_BATCHES)")
@@ -76,7 +69,7 @@ class Batcher:
         waiting = _Waiting(call, context, rows, monotonic(), waiter.switch)
         queue.waiting.append(waiting)
         queue.rows += rows
-        if not queue.is_due:  # after the loop's turn, so that requests that came together merge
+        if not queue.is_due:  # Waiting for the loop's turn to end lets this turn's requests merge.
             queue.is_due = True
             self._loop.run_callback(self._dispatch, queue)
         try:
@@ -86,7 +79,7 @@ class Batcher:
             raise
         context.lap(MODEL)
         if isinstance(outcome, Exception):
-            raise copy(outcome)  # or every member's frames would gather in one traceback
+            raise copy(outcome)  # One shared error would gather every member's frames.
         return outcome or self._client.predict(call, context)
 
     def _withdraw(self, queue: _Queue, waiting: _Waiting) -> None:
@@ -139,12 +132,12 @@ class Batcher:
         except Exception as error:
             # Unless the engine is at fault, one member may be: each then finds out alone.
             is_shared = len(batch) == 1 or isinstance(error, Unavailable | DeadlineExceeded)
-            # A copy, or its traceback and this frame would keep each other, and the inputs.
+            # The error is copied, since its traceback would keep this frame and the inputs.
             outcomes = [copy(as_serving_error(error)) if is_shared else None] * len(batch)
         context.holding.release()
         queue.running -= 1
         self._dispatch(queue)
-        # Behind the next batch's write, so that the engine works while the replies are written.
+        # Replies are delivered after the next batch is sent, so that the engine is kept busy.
         self._loop.run_callback(self._loop.run_callback, _deliver, batch, outcomes)
 
     def _merged(self, batch: list[_Waiting], context: RequestContext) -> list[_Outcome]:
@@ -152,7 +145,7 @@ class Batcher:
         rows = sum([waiting.rows for waiting in batch])
         self._observe(call.target.model.name, rows)
         if len(batch) == 1:
-            context.id = batch[0].context.id  # by which [traffic] replaces a retired version
+            context.id = batch[0].context.id  # [traffic] replaces a retired version by this id.
             alone = self._client.predict(call, context)
             batch[0].context.version = context.version or batch[0].context.version
             return [alone]
@@ -162,11 +155,10 @@ class Batcher:
             name: np.concatenate([w.call.inputs[name] for w in batch]) for name in call.inputs
         }
         # The version is named, so that members who asked for it by number get no other.
-        target = call.target._replace(ref=call.target.model.ref)
+        target = call.target._replace(uri=call.target.uri.at(call.target.model.version))
         merged = self._client.predict(PredictCall(target, inputs, call.outputs), context)
         outputs = merged.outputs.items()
         if any(array.shape[:1] != (rows,) for _, array in outputs):
-            call.target.model.lessons.unmergeable.add(call.target.signature.name)
             return [None] * len(batch)
         parts: list[_Outcome] = []
         end = 0
@@ -181,9 +173,8 @@ def _kind(call: PredictCall) -> tuple[Hashable, int]:
     _, model, signature = call.target
     if (
         not signature.has_batch_dimension
-        or signature.name in model.lessons.unmergeable
         or signature.name in model.stateful  # a failed batch is run again in parts
-        or model.engine_batches  # which would make the request wait a second time
+        or model.engine_batches  # the request would wait a second time
         or call.unknown_fields
     ):
         return None, 0

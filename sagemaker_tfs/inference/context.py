@@ -7,6 +7,7 @@ from typing import Protocol, TypeVar
 
 from sagemaker_tfs.budget import NO_BUDGET, TOO_SMALL_TO_COUNT, UNCOUNTED, Holding
 from sagemaker_tfs.errors import Cancelled, Expired
+from sagemaker_tfs.models.names import ModelRef
 
 _REPLY_COPIES = 3  # of an engine's reply: its pieces, the whole, and what is read from that
 STAGES = ("queue", "decode", "model", "encode")
@@ -22,9 +23,10 @@ class RequestContext:
     """A request's id, its deadline, the memory that it holds, and where its time went."""
 
     id = ""  # as the reply and the log give it
-    model = version = ""  # set only to what is loaded, never to a client's text
+    # These are set only to what is loaded, never to a client's text.
+    model = version = tfs_method = ""
     reply_attributes = ""  # the reply's X-Amzn-SageMaker-Custom-Attributes, unless it has its own
-    picked: tuple[Hashable, int] | None = None  # a model's ref, and the version that [traffic] gave
+    picked: tuple[ModelRef, int] | None = None  # the model that it named, and the version it got
     is_abandoned = False  # it has had its error, or its client has gone
     has_changed_state = False  # of a model, so it must not be told to try again
     slots: Slots | None = None  # once it holds one

@@ -1,10 +1,9 @@
-"""How to run inputs that do not have the declared shapes: reshaped, or in groups of rows.
+"""How to put inputs in the declared shapes: reshaped, or in groups of rows.
 
-A plan never pads, invents a value or drops a row.
+A plan never pads, invents a value or drops a row. What it cannot fit goes as it came.
 """
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -15,7 +14,8 @@ from sagemaker_tfs.tensors.columns import Ragged
 from sagemaker_tfs.tensors.dtypes import Array, Arrays
 from sagemaker_tfs.tensors.signatures import Signature, TensorSpec
 
-Values = Mapping[str, Array | Ragged]
+Values = dict[str, Array | Ragged]
+SEND_TENSORS = 'if the first dimension does not count records, send the tensors as {"inputs": ...}'
 _BYTES_PER_ROW = 64  # of the ids and orders that group rows
 
 
@@ -23,10 +23,16 @@ _BYTES_PER_ROW = 64  # of the ids and orders that group rows
 class Plan:
     values: Values
     rows: int = 0
+    records: int | None = None  # how many answers there must be, if the request has records
+    is_declared: bool = True  # whether every call will have the declared shapes
+    reason: str = ""  # why the rows need several calls, or why they cannot have them
     batched: frozenset[str] = frozenset()  # inputs that take a group's rows together
     by_row: frozenset[str] = frozenset()  # inputs that take one row's value; the rest are shared
-    batch_size: int | None = None  # if the signature fixes it
+    batch_size: int | None = None  # if every group must have this many rows
     uneven: frozenset[str] = frozenset()  # inputs whose rows differ in shape
+    # These differ if the reply must keep the rank that the request had before it was fitted.
+    sent_rank: int = 0
+    fitted_rank: int = 0
 
     @property
     def is_one_call(self) -> bool:
@@ -37,8 +43,8 @@ class Plan:
         """Whether the signature takes one row at a time, so that its outputs may have no rows."""
         return self.batch_size == 1 or not self.batched
 
-    def groups(self, most: int, meter: Meter, first: int | None = None) -> list[Array]:
-        """Return the rows of each call, or of the `first` few."""
+    def groups(self, most: int, meter: Meter) -> list[Array]:
+        """Return the rows of each call."""
         meter.charge(self.rows * _BYTES_PER_ROW, f"grouping {self.rows} rows")
         ids = np.zeros(self.rows, np.int64) if self.batched else np.arange(self.rows)
         for name in self.by_row | self.uneven if self.batched else ():
@@ -47,28 +53,16 @@ class Plan:
             ids = np.unique(ids * self.rows + own, return_inverse=True)[1]
         sizes = np.bincount(ids)
         if self.batch_size and (sizes % self.batch_size).any():
-            raise InvalidInput(
-                f"the model takes exactly {self.batch_size} rows at a time, and rows are never "
-                f"padded; expected a multiple of {self.batch_size}, got "
-                f"{sizes[(sizes % self.batch_size).argmax()]}"
-                + " that can run together"
-                * (len(sizes) > 1)
-            )
+            left = int(sizes[(sizes % self.batch_size).argmax()])
+            raise InvalidInput(f"{_never_padded(self.batch_size, left)} that can run together")
         count = self.rows // self.batch_size if self.batch_size else len(sizes)
         if count > most:
             raise TooLarge(
-                f"these {self.rows} rows need {count} calls of the model, since {self.reason()}; "
+                f"these {self.rows} rows need {count} calls of the model, since {self.reason}; "
                 f"the limit is {most} (SAGEMAKER_TFS_MAX_GROUPS)"
             )
         ends = (np.arange(count) + 1) * self.batch_size if self.batch_size else np.cumsum(sizes)
-        return np.split(np.argsort(ids, kind="stable"), ends[:first])[:-1]
-
-    def reason(self) -> str:
-        if self.by_row:
-            return f"input {min(self.by_row)!r} takes one row's value at a time"
-        if self.batch_size:
-            return f"its batch size is fixed at {self.batch_size}"
-        return f"the rows of input {min(self.uneven)!r} differ in shape"
+        return np.split(np.argsort(ids, kind="stable"), ends)[:-1]
 
     def part(self, rows: Array) -> Values:
         picked = dict(self.values)
@@ -82,51 +76,201 @@ class Plan:
         return picked
 
 
-def make(inputs: Inputs, signature: Signature) -> Plan | None:
-    """Return None if no plan gives the declared shapes."""
-    view = signature.as_named(inputs.arrays)
-    ragged = signature.traits.ragged_inputs if view is not signature else {}
-    values: dict[str, Array | Ragged] = {}
-    batched, by_row, uneven, sizes, fixed = set(), set(), set(), set(), {}
-    for name, value in inputs.arrays.items():
-        spec = view.inputs[name]
-        value = values[name] = _reshaped(value, spec, inputs.is_table)
-        shape = _shape(value)
-        if isinstance(value, Ragged) and name not in ragged:
-            uneven.add(name)
-        if spec.shape is None or spec.shape[:1] == (-1,):
-            if spec.fits(shape) or (name in ragged and len(shape) <= len(spec.shape or ())):
-                batched.update([name] if shape else [])
-                continue
-        elif spec.fits(shape) and name not in uneven:
-            fixed.update({name: shape[0]} if shape else {})
-            continue
-        elif _fits_but_for_rows(spec, shape) and _outputs_follow(signature, spec.shape[0]):
-            batched.add(name)
-            sizes.add(spec.shape[0])
-            continue
-        takes_rows = (spec.shape or ())[:1] == (-1,) and _outputs_follow(signature, -1)
-        if takes_rows or name in ragged or not shape or not spec.fits(shape[1:]):
-            if name in uneven:
+def make(inputs: Inputs, signature: Signature) -> Plan:
+    sent, traits = inputs.arrays, signature.traits.broadcasting
+    roles = _Roles(inputs, signature)
+    plan = roles.plan()
+    needs_groups = not (plan.is_one_call or roles.uneven or roles.scalars)
+    if needs_groups and traits.is_elementwise and len({v.shape for v in sent.values()}) == 1:
+        return Plan(dict(sent), plan.rows, plan.records)  # One call gives what the groups would.
+    if traits.keeps_rank:  # TF Serving would have answered in the rank that came.
+        names = sent.keys() - plan.by_row
+        sent_rank, fitted_rank = (
+            max((len(_shape(values[name])) for name in names), default=0)
+            for values in (sent, plan.values)
+        )
+        return replace(plan, sent_rank=sent_rank, fitted_rank=fitted_rank)
+    return plan
+
+
+class _Roles:
+    """What the first dimension of each input's value is to the signature."""
+
+    def __init__(self, inputs: Inputs, signature: Signature) -> None:
+        self._inputs, self._signature = inputs, signature
+        self._view = view = signature.as_named(inputs.arrays)
+        self._ragged = signature.traits.ragged_inputs if view is not signature else {}
+        self.values = {
+            name: _reshaped(value, view.inputs[name], inputs.is_table)
+            for name, value in inputs.arrays.items()
+        }
+        self.batched: set[str] = set()  # It is a batch of any size.
+        self.sized: dict[str, int] = {}  # It is a batch that must be cut to this size.
+        self.fixed: dict[str, int] = {}  # It has the declared size, and may or may not be a batch.
+        self.by_row: set[str] = set()  # It is not declared, so each call takes one row's value.
+        self.scalars: set[str] = set()  # Of those, the ones that only the graph shows to be so.
+        self.undeclared: set[str] = set()  # The value has no place in the declared shape.
+        self.uneven = {n for n, v in self.values.items() if isinstance(v, Ragged)} - {*self._ragged}
+        for name, value in self.values.items():
+            self._assign(view.inputs[name], _shape(value))
+
+    def _assign(self, spec: TensorSpec, shape: tuple[int, ...]) -> None:
+        name, signature, first = spec.name, self._signature, (spec.shape or ())[:1]
+        is_ragged = name in self._ragged
+        is_scalar = name in signature.traits.broadcasting.scalars
+        if is_scalar and len(shape) == 1 and self._inputs.form != "columns":
+            self.by_row.add(name)
+            self.scalars.add(name)
+        elif spec.shape is None or (first == (-1,) and spec.fits(shape)):
+            self.batched.update([name] if shape else [])
+        elif is_ragged and 0 < len(shape) <= len(spec.shape):
+            self.batched.add(name)
+        elif spec.fits(shape) and name not in self.uneven:
+            self.fixed.update({name: shape[0]} if shape else {})
+        elif _fits_but_for_rows(spec, shape) and _outputs_follow(signature, first[0]):
+            self.sized[name] = first[0]
+        elif (
+            shape
+            and spec.fits(shape[1:])
+            and not is_ragged
+            and not (first == (-1,) and _outputs_follow(signature, -1))
+        ):
+            self.by_row.add(name)
+        elif name in self.uneven:
+            raise InvalidInput(
+                f"input {spec}: expected its rows to have that shape, but they differ"
+            )
+        else:
+            self.undeclared.add(name)
+
+    def plan(self) -> Plan:
+        inputs, values = self._inputs, self.values
+        batched = self.batched | self.sized.keys()
+        batched |= {name for name in self.undeclared if values[name].ndim}
+        counts = {len(values[name]) for name in batched | self.by_row}
+        if not counts and inputs.are_records:
+            # A table with the declared shape is one instance, unless the outputs have its rows.
+            counts = {
+                size
+                for size in self.fixed.values()
+                if not inputs.is_table or _outputs_follow(self._signature, size)
+            }
+        if len(counts) != 1 or 0 in counts or inputs.is_one_record:
+            return self._without_rows()
+        rows = counts.pop()
+        # A fixed first dimension is a batch if it matches the number of rows.
+        in_step = {name for name, size in self.fixed.items() if size == rows}
+        if inputs.are_records:
+            self._check_rows_stay_apart(batched | in_step)
+        sizes, reason = set(self.sized.values()), ""
+        if self.sized or self.by_row or self.uneven or (rows == 1 and inputs.are_records):
+            batched |= in_step
+            sizes.update([rows] if in_step else [])
+        if not sizes and (reason := self._why_alone(rows, in_step)):
+            batched, sizes = batched | in_step, {1}
+        if len(sizes) > 1:
+            return self._without_rows()
+        size, records = sizes.pop() if sizes else None, self._records(rows)
+        if size and rows % size and not (self.by_row or self.uneven):
+            return Plan(values, rows, records, False, _never_padded(size, rows))
+        return Plan(
+            values,
+            rows,
+            records,
+            not self.undeclared,
+            reason or self._why_groups(size),
+            frozenset(batched),
+            frozenset(self.by_row),
+            size,
+            frozenset(self.uneven),
+        )
+
+    def _without_rows(self) -> Plan:
+        """Plan one call, for inputs that do not share a first dimension."""
+        if self.uneven or (self.by_row and self._inputs.are_records):
+            shapes = ", ".join(f"{n!r} {list(_shape(v))}" for n, v in self.values.items())
+            raise InvalidInput(
+                f"expected inputs with the same rows and the declared shapes, got {shapes}"
+            )
+        is_declared = not (self.undeclared or self.by_row or self.sized)
+        rows = max((len(value) for value in self.values.values() if value.ndim), default=1)
+        records = rows if self._inputs.form == "rows" and not self._inputs.is_one_record else None
+        return Plan(self.values, rows, records, is_declared)
+
+    def _check_rows_stay_apart(self, batched: set[str]) -> None:
+        """Broadcasting lines up last dimensions, so inputs of different ranks can mix up rows."""
+        if len({self.values[name].ndim for name in batched}) == 1:
+            return
+        spread = self._signature.traits.broadcasting.spread
+        for name in sorted(batched):
+            declared, shape = self._view.inputs[name].shape or (), _shape(self.values[name])
+            if name in self.undeclared and len(shape) != len(declared):
                 raise InvalidInput(
-                    f"input {spec}: expected its rows to have that shape, but they differ"
+                    f"input {name!r} expects shape {list(declared)}, got {list(shape)}"
                 )
+            if name in spread and declared not in ((), (-1,), (1,)):
+                raise InvalidInput(
+                    f"input {name!r} expects {declared[0]} values in each record, got one"
+                )
+
+    def _why_alone(self, rows: int, in_step: set[str]) -> str:
+        """Say why each row needs a call of its own although any number would fit, if it does."""
+        inputs, signature = self._inputs, self._signature
+        traits = signature.traits.broadcasting
+        if inputs.form == "columns" or self.undeclared:
+            return ""
+        for name in sorted(traits.spread & self.batched):
+            if self.values[name].ndim == 1 and rows > 1:
+                return f"the graph would spread the values of input {name!r} over the columns"
+        outputs_have_rows = _outputs_follow(signature, rows if in_step else -1)
+        if outputs_have_rows or not (self.batched or inputs.form == "rows"):
+            return ""
+        if not inputs.are_records and not _has_batch_of_one(signature):
+            return ""
+        if rows == 1 or not (in_step or traits.adds_batch or self._is_one_series()):
+            return "its outputs have no batch dimension"
+        if not inputs.are_records:
+            return ""
+        outputs = ", ".join(map(str, signature.outputs.values()))
+        raise InvalidInput(
+            f"expected a model with an answer for each of the {rows} records, but it gives "
+            f"{outputs}; {SEND_TENSORS}"
+        )
+
+    def _why_groups(self, size: int | None) -> str:
+        if self.by_row:
+            return f"input {min(self.by_row)!r} takes one row's value at a time"
+        if size:
+            return f"its batch size is fixed at {size}"
+        return f"the rows of input {min(self.uneven)!r} differ in shape" if self.uneven else ""
+
+    def _records(self, rows: int) -> int | None:
+        """Arrays and files may be records, which need an answer each, or whole tensors."""
+        inputs, signature = self._inputs, self._signature
+        if inputs.are_records:
+            return rows
+        is_batch = signature.has_batch_dimension and not signature.traits.broadcasting.adds_batch
+        if inputs.form or rows == 1 or not is_batch or self.undeclared or self._is_one_series():
             return None
-        by_row.add(name)
-    counts = {len(values[name]) for name in batched | by_row}
-    is_one_call = not (by_row or uneven or sizes)
-    if is_one_call and all(value.ndim for value in inputs.arrays.values()):
-        return Plan(values, counts.pop() if len(counts) == 1 else 0)
-    if len(counts) > 1 or 0 in counts:
-        return None
-    rows = counts.pop() if counts else 1
-    if not is_one_call and rows in fixed.values():  # a fixed batch, and as many rows as it takes
-        batched |= {name for name, size in fixed.items() if size == rows}
-        sizes.add(rows)
-    if len(sizes) > 1:
-        return None
-    size = sizes.pop() if sizes else None
-    return Plan(values, rows, frozenset(batched), frozenset(by_row), size, frozenset(uneven))
+        return rows
+
+    def _is_one_series(self) -> bool:
+        """A vector of numbers may well be a waveform, or the tokens of one text."""
+        return all(
+            isinstance(value, np.ndarray) and value.ndim == 1 and value.dtype != object
+            for value in self.values.values()
+        )
+
+
+def _never_padded(size: int, rows: int) -> str:
+    return (
+        f"the model takes exactly {size} rows at a time, and rows are never padded; "
+        f"expected a multiple of {size}, got {rows}"
+    )
+
+
+def _has_batch_of_one(signature: Signature) -> bool:
+    return all((spec.shape or ())[:1] == (1,) for spec in signature.outputs.values())
 
 
 def as_fed(values: Values, signature: Signature) -> Arrays:

@@ -3,39 +3,38 @@
 from sagemaker_tfs.formats.v2 import body as v2_body
 from sagemaker_tfs.formats.v2 import tensors as v2_tensors
 from sagemaker_tfs.formats.v2.tensors import InferRequest
-from sagemaker_tfs.inference.backend import PredictCall, Prediction
 from sagemaker_tfs.inference.context import RequestContext
-from sagemaker_tfs.inference.inference import Inference
-from sagemaker_tfs.models.names import ModelRef
+from sagemaker_tfs.inference.path import Inference
+from sagemaker_tfs.inference.target import PredictCall, Prediction, Target
 from sagemaker_tfs.tensors import footprint
 
 
 def infer(
-    inference: Inference, ref: ModelRef, request: InferRequest, context: RequestContext
+    inference: Inference, target: Target, request: InferRequest, context: RequestContext
 ) -> Prediction:
-    target = inference.target(ref, request.text_parameter("signature_name"), context)
     if request.bare_tensor is not None:
         request.inputs = [v2_body.name_bare_tensor(request.bare_tensor, target.signature)]
     inputs = inference.decode(
-        target,
-        lambda signature: v2_tensors.decode(
-            request, signature, inference.rules.limits, target.options, context
-        ),
         request.cost(context.body_bytes),
+        lambda: v2_tensors.decode(
+            request, target.signature, inference.limits, target.options, context
+        ),
         context,
     )
     outputs = tuple(name for name, _ in request.outputs)
-    return inference.predict(PredictCall(target, inputs, outputs), context)
+    return inference.call(PredictCall(target, inputs, outputs), context)
 
 
 def answer(
-    inference: Inference, ref: ModelRef, request: InferRequest, context: RequestContext
+    inference: Inference, target: Target, request: InferRequest, context: RequestContext
 ) -> tuple[bytes, int | None]:
     """Return the reply's body and, if binary outputs follow it, its JSON header's length."""
-    prediction = infer(inference, ref, request, context)
+    prediction = infer(inference, target, request, context)
 
     def encode() -> tuple[bytes, int | None]:
-        parts = v2_body.encode(request, ref.name, prediction.version, prediction.outputs, context)
+        parts = v2_body.encode(
+            request, target.model.name, prediction.version, prediction.outputs, context
+        )
         return b"".join(parts), len(parts[0]) if len(parts) > 1 else None
 
     peak_of = footprint.as_binary if request.wants_only_binary() else footprint.as_text

@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from sagemaker_tfs.errors import InvalidInput, quoted
+from sagemaker_tfs.errors import InvalidInput, listed, quoted
 from sagemaker_tfs.protos import serving
 
 
@@ -28,6 +28,20 @@ class ModelRef(NamedTuple):
         elif self.label is not None:
             spec.version_label = self.label
         return spec
+
+
+def first_task(request: serving.MultiInferenceRequest) -> serving.ModelSpec:
+    """Task 0 alone selects the model and version."""
+    if not request.tasks:
+        raise InvalidInput("expected at least one task, got none")
+    return request.tasks[0].model_spec
+
+
+def check_metadata_fields(request: serving.GetModelMetadataRequest) -> None:
+    if set(request.metadata_field) != {"signature_def"}:
+        raise InvalidInput(
+            f"expected metadata_field to be 'signature_def', got {listed(request.metadata_field)}"
+        )
 
 
 def parse_version(text: str, what: str) -> int:

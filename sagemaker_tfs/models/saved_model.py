@@ -7,7 +7,7 @@ from pathlib import Path
 from google.protobuf.message import DecodeError
 
 from sagemaker_tfs.errors import SetupError
-from sagemaker_tfs.models import example_features, graphs, mending, ragged_inputs
+from sagemaker_tfs.models import broadcasting, example_features, graphs, mending, ragged_inputs
 from sagemaker_tfs.models.discovery import MODEL_FILE
 from sagemaker_tfs.protos import tensorflow as tf
 from sagemaker_tfs.tensors import signatures
@@ -63,6 +63,7 @@ def _contents(meta_graph: tf.MetaGraphDef, has_warmup: bool) -> Contents:
                 + ", ".join(map(repr, names))
             )
         reached = graph.reached_by(definition)
+        (signature,) = signatures.from_protos({name: definition}).values()
         if graphs.changes_state(reached):
             stateful.add(name)
         takes_one_string = [info.dtype for info in definition.inputs.values()] == [tf.DT_STRING]
@@ -76,6 +77,7 @@ def _contents(meta_graph: tf.MetaGraphDef, has_warmup: bool) -> Contents:
             example_features.read(reached) if takes_one_string else {},
             graphs.sizes_vary(reached) or any(map(_may_be_size, definition.inputs.values())),
             {tensor: names[0] for tensor, names in inputs.items() if len(names) == 1},
+            broadcasting.read(graph, definition, signature, reached),
         )
     if count := mending.join_twin_variables(graph, meta_graph):
         mends.append(

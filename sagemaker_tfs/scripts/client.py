@@ -14,7 +14,7 @@ from sagemaker_tfs import errors
 from sagemaker_tfs.inference.context import DECODE, ENCODE, MODEL, RequestContext
 from sagemaker_tfs.scripts.heartbeat import Heartbeat
 from sagemaker_tfs.scripts.link import Link, Mailbox
-from sagemaker_tfs.state.table import EngineAddress, ScriptAddress
+from sagemaker_tfs.state.table import ScriptAddress
 from sagemaker_tfs.transport.messages import SMALL, Message
 
 Predict = Callable[..., dict[str, Any]]
@@ -46,11 +46,11 @@ class Exchange:
         self._last = "sent"
         self._process.link.send_soon(self._tag, message)
 
-    def invoke(self, fields: list[object], engine: int, body: bytes) -> Message:
+    def invoke(self, fields: list[object], body: bytes) -> Message:
         context, copy = self._context, len(body) if len(body) > SMALL else 0
         if copy:
             context.charge(copy, "the script's copy of the body")
-        self.send("invoke", fields, engine, context.deadline, body)
+        self.send("invoke", fields, context.deadline, body)
         message = self.receive()
         if copy:
             context.refund(copy)
@@ -68,7 +68,7 @@ class Exchange:
             kind = self._last = message[0]
             self._size = size if size > SMALL else 0
             if self._size:
-                self._context.refund(size)  # of its two copies, the one that came is gone
+                self._context.refund(size)  # The copy that came over the socket has been freed.
             if kind in ("error", "lost", "refused"):
                 raise errors.from_status(*message[1:])
             if kind != "predict":
@@ -192,8 +192,8 @@ class ScriptClient:
         self._reporter: gevent.Greenlet | None = None
         self._processes: dict[str, _Process] = {}
         self._tags = itertools.count(1)
-        # If set, it gives the ports that scripts are to call in place of an engine's.
-        self.stand_in: Callable[[], EngineAddress] | None = None
+        # The app sets this. It gives the REST and gRPC ports at which scripts call this worker.
+        self.proxy_ports: Callable[[], tuple[int, int]]
 
     def open(self, script: ScriptAddress, context: RequestContext, predict: Predict) -> Exchange:
         paths = script.sockets

@@ -37,7 +37,7 @@ class Exchange:
         self._new_mailbox = new_mailbox
         self._lock = lock
         self._askers: deque[Any] = deque()
-        self.deadline: float = request[3]
+        self.deadline: float = request[2]
         self.progressed = 0.0  # when its handler began, or last sent something
         self.greenlet: Any = None  # that runs it, until it has been interrupted
         self.is_abandoned = self.has_ended = False

@@ -7,13 +7,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from time import monotonic
 from typing import Any
 
-import grpc
-
 from sagemaker_tfs import errors
-from sagemaker_tfs.scripts import response, wire
+from sagemaker_tfs.scripts import channels, response, wire
 from sagemaker_tfs.scripts.context import Context
 from sagemaker_tfs.scripts.exchange import Abandoned, Exchange
-from sagemaker_tfs.transport.grpc_client import loopback_channel
 from sagemaker_tfs.transport.messages import Message
 
 _CHANNEL = Context._fields.index("channel")
@@ -30,14 +27,13 @@ class Handlers:
         self._handler = functions.get("handler")
         self._input_handler = functions.get("input_handler")
         self._output_handler = functions.get("output_handler")
-        self._channels: dict[str, tuple[int, grpc.Channel]] = {}
 
     def invoke(self, exchange: Exchange) -> None:
-        _, fields, engine, deadline, body = exchange.begin()
+        _, fields, deadline, body = exchange.begin()
         if exchange.progressed > deadline:
             return  # the worker is about to say so itself
         try:
-            fields[_CHANNEL] = self._channel(fields[_CHANNEL - 1], engine)
+            fields[_CHANNEL] = channels.channel(*fields[_CHANNEL - 1 : _CHANNEL + 1])
             context = tuple.__new__(Context, fields)
             context._predict = exchange.predict
             self._run(exchange, io.BytesIO(body), context)
@@ -56,13 +52,6 @@ class Handlers:
             return
         answer = response.build(exchange.ask("forward", payload)[1], context.rest_uri)
         _reply(exchange, "output_handler", self._output_handler(answer, context))
-
-    def _channel(self, port: str, engine: int) -> grpc.Channel:
-        known = self._channels.get(port)
-        if known is None or known[0] != engine:
-            channel = loopback_channel(port, ("grpc.max_reconnect_backoff_ms", 500))
-            known = self._channels[port] = engine, channel
-        return known[1]
 
 
 def _payload(result: Any) -> bytes | wire.Given:
@@ -141,7 +130,7 @@ def _describe(error: BaseException) -> tuple[int, str]:
     falcon = sys.modules.get("falcon")
     if falcon and isinstance(error, falcon.HTTPError):
         return falcon.http_status_to_code(error.status), str(error.description or error.title)
-    # One write, or the tracebacks of two threads would mix their lines.
+    # A single write keeps the tracebacks of two threads from mixing their lines.
     print("".join(traceback.format_exception(error)), end="", file=sys.stderr)
     text, kind = str(error), type(error).__name__
     if isinstance(error, MemoryError):

@@ -193,7 +193,7 @@ class GreenletServer(Server):
 
     def _work(self, first: list[tuple[Worker, Exchange]]) -> None:
         mailbox, current = Mailbox(), gevent.getcurrent()
-        mailbox.put(first.pop())  # or gevent would keep that request for as long as the greenlet
+        mailbox.put(first.pop())  # gevent keeps a greenlet's arguments for as long as it runs.
         try:
             while True:
                 worker, exchange = mailbox.get()

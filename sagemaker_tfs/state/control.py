@@ -7,14 +7,14 @@ from pathlib import Path
 
 from sagemaker_tfs import errors
 from sagemaker_tfs.transport.messages import Peer
-from sagemaker_tfs.transport.pool import Pool
+from sagemaker_tfs.transport.unix_sockets import connect
 
 SOCKET_NAME = "control"
 
 
 class ControlClient:
     def __init__(self, folder: Path) -> None:
-        self._pool = Pool(str(folder / SOCKET_NAME))
+        self._path = str(folder / SOCKET_NAME)
 
     def load(self, name: str, url: str) -> None:
         self._ask("load", name, url)
@@ -23,7 +23,7 @@ class ControlClient:
         self._ask("unload", name)
 
     def _ask(self, *command: str) -> None:
-        connection = self._pool.take()
+        connection = connect(self._path)
         try:
             peer = Peer(connection)
             peer.send(*command)
@@ -31,6 +31,6 @@ class ControlClient:
         except OSError:
             raise errors.Unavailable("the server is shutting down") from None
         finally:
-            self._pool.give_back(connection, reusable=False)
+            connection.close()
         if status != 200:
             raise errors.from_status(status, message)

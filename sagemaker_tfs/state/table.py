@@ -34,8 +34,7 @@ _MOST_MEMOS = 1024
 @dataclass(frozen=True)
 class EngineAddress:
     serial: int  # a restarted engine gets a new one
-    rest_port: int
-    grpc_port: int
+    socket: str  # the path of its Unix socket
 
 
 @dataclass(frozen=True)

@@ -56,7 +56,6 @@ def serve(settings: Settings) -> None:
     log.info("engine: %s", program)
     if not compiled.IS_BUILT:
         log.info("JSON is read more slowly, since the package was installed without a C compiler")
-    launch.warn_of_open_ports(program, settings)
     folder = _runtime_folder()
     (folder / "settings").write_bytes(pickle.dumps(settings))
     children = Children(folder)
@@ -105,8 +104,10 @@ def _wait(endings: queue.SimpleQueue[str | None]) -> str | None:
 
 def _runtime_folder() -> Path:
     try:
-        is_short = len(os.fsencode(tempfile.gettempdir())) <= _LONGEST_TEMP_PATH
-        return Path(tempfile.mkdtemp(prefix="smtfs-", dir=None if is_short else "/tmp"))
+        usual = tempfile.gettempdir()
+        # A gRPC server would take a % in its socket's path for an escape.
+        suits_sockets = len(os.fsencode(usual)) <= _LONGEST_TEMP_PATH and "%" not in usual
+        return Path(tempfile.mkdtemp(prefix="smtfs-", dir=usual if suits_sockets else "/tmp"))
     except OSError as error:
         raise SetupError(f"a writable temporary folder is needed; set TMPDIR ({error})") from None
 

@@ -6,9 +6,10 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
+from sagemaker_tfs.budget import UNMETERED, Meter
 from sagemaker_tfs.errors import FailedPrecondition, InvalidInput, listed, quoted
 from sagemaker_tfs.protos import tensorflow as tf
-from sagemaker_tfs.tensors import dtypes
+from sagemaker_tfs.tensors import dtypes, tensor_proto
 from sagemaker_tfs.tensors.traits import Traits
 
 DEFAULT_SIGNATURE = "serving_default"
@@ -63,6 +64,19 @@ class Signature:
                 f"got {listed(given)}"
             )
 
+    def read_inputs(
+        self, protos: Mapping[str, tf.TensorProto], max_elements: int, meter: Meter = UNMETERED
+    ) -> dtypes.Arrays:
+        """Read the inputs of a PredictRequest. As in TF Serving, nothing is cast."""
+        self.check_input_names(protos)
+        arrays = {}
+        for name, proto in protos.items():
+            expected, got = self.inputs[name].dtype, dtypes.from_enum(proto.dtype)
+            if got is not expected:
+                raise InvalidInput(f"input {name!r} expects {expected.name}, got {got.name}")
+            arrays[name] = tensor_proto.to_array(name, proto, max_elements, meter=meter)
+        return arrays
+
     def check_output_names(self, names: Collection[str]) -> None:
         if unknown := set(names) - self.outputs.keys():
             raise InvalidInput(
@@ -93,6 +107,13 @@ class Signature:
             spec.shape is None or spec.shape[:1] == (-1,)
             for spec in (*self.inputs.values(), *self.outputs.values())
         )
+
+    @cached_property
+    def takes_rows(self) -> bool:
+        """Say whether any number of records in the declared shapes can simply run in one call."""
+        broadcasting = self.traits.broadcasting
+        is_safe = not (broadcasting.scalars or broadcasting.spread)
+        return self.is_plain and self.has_batch_dimension and is_safe
 
     @cached_property
     def nested(self) -> "Signature":
@@ -159,11 +180,14 @@ def choose(signatures: Mapping[str, Signature], name: str) -> Signature:
     return signatures[name]
 
 
+def shape_of(proto: tf.TensorShapeProto) -> tuple[int, ...] | None:
+    return None if proto.unknown_rank else tuple(dim.size for dim in proto.dim)
+
+
 def _specs(infos: Mapping[str, tf.TensorInfo]) -> dict[str, TensorSpec]:
     specs = {}
     for name, info in sorted(infos.items()):
         # TF 1.0 exports leave the shape out, which would otherwise read as a scalar.
-        unknown = info.tensor_shape.unknown_rank or not info.HasField("tensor_shape")
-        shape = None if unknown else tuple(dim.size for dim in info.tensor_shape.dim)
+        shape = shape_of(info.tensor_shape) if info.HasField("tensor_shape") else None
         specs[name] = TensorSpec(name, dtypes.from_enum(info.dtype), shape)
     return specs

@@ -19,6 +19,17 @@ class Feature:
 
 
 @dataclass(frozen=True)
+class Broadcasting:
+    """What the graph would do with shapes that the signature does not declare."""
+
+    scalars: frozenset[str] = frozenset()  # inputs of no declared shape that it uses as scalars
+    spread: frozenset[str] = frozenset()  # other inputs whose vector would spread over columns
+    adds_batch: bool = False  # it adds a batch dimension to an input, which so has none
+    is_elementwise: bool = False  # each element of an output comes from that one of the inputs
+    keeps_rank: bool = False  # it takes any rank, and its outputs' ranks follow
+
+
+@dataclass(frozen=True)
 class Traits:
     ragged_inputs: Parts = field(default_factory=dict)  # values, then row splits from the outside
     ragged_outputs: Parts = field(default_factory=dict)
@@ -27,6 +38,7 @@ class Traits:
     sizes_vary: bool = False  # an output's length may depend on the values of the inputs
     # Beside a ragged input, an export renames the plain ones too. These are by their own names.
     renamed_inputs: Mapping[str, str] = field(default_factory=dict)
+    broadcasting: Broadcasting = Broadcasting()
 
     @property
     def nests_outputs(self) -> bool:

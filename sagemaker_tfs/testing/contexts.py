@@ -12,7 +12,7 @@ from sagemaker_tfs.scripts.context import Context
 
 Predict = Callable[..., Mapping[str, Any]]
 _KEYWORDS = ("model_name", "model_version", "model_label", "signature_name")
-# There is no such port, so a call to the engine fails at once. `requests` would take 0 for 80.
+# There is no such port, so a call to the model fails at once. `requests` would take 0 for 80.
 _NO_PORT = 65_536
 
 
@@ -34,7 +34,7 @@ def make_context(*, predict: Predict | None = None, **fields: Any) -> Context:
     attributes = attributes._replace(**chosen)
     defaults: dict[str, Any] = {
         **chosen,
-        "rest_uri": tfs_uri.rest_uri(_NO_PORT, attributes.model_name or "model", attributes),
+        "rest_uri": attributes.uri(attributes.model_name or "model").url(_NO_PORT),
         "grpc_port": str(_NO_PORT),
         "channel": None,
         "custom_attributes": None,

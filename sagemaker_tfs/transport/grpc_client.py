@@ -1,15 +1,17 @@
-"""Channels to an engine. This imports only grpcio, since scripts' processes use it too."""
+"""Channels to our own processes. This imports only grpcio, since scripts' processes use it too."""
 
 import grpc
 
 UNLIMITED_MESSAGES = [("grpc.max_receive_message_length", -1), ("grpc.max_send_message_length", -1)]
-_LOOPBACK = [
+_LOCAL = [
     *UNLIMITED_MESSAGES,
     ("grpc.enable_http_proxy", 0),
-    # A restarted engine has the old port, and must not inherit the old channel's back-off.
+    # A new channel must not inherit the back-off of an earlier one to the same address.
     ("grpc.use_local_subchannel_pool", 1),
 ]
+# The metadata with which a script's channel names the model version of the script's request.
+REQUEST_URI_KEY = "sagemaker-tfs-request-uri"
 
 
-def loopback_channel(port: int | str, *options: tuple[str, int]) -> grpc.Channel:
-    return grpc.insecure_channel(f"127.0.0.1:{port}", [*_LOOPBACK, *options])
+def local_channel(target: str, *options: tuple[str, int]) -> grpc.Channel:
+    return grpc.insecure_channel(target, [*_LOCAL, *options])

@@ -15,7 +15,7 @@ from gevent.hub import Waiter
 
 from sagemaker_tfs import errors
 from sagemaker_tfs.transport import http2
-from sagemaker_tfs.transport.pool import Lost, NotSent
+from sagemaker_tfs.transport.unix_sockets import Lost, NotSent
 
 LARGEST_REQUEST = 128 * 1024
 _PREFIX = struct.Struct(">?I")  # whether a message is compressed, and its length
@@ -95,8 +95,8 @@ class _Call(http2.Stream):
 
 
 class LoopChannel:
-    def __init__(self, port: int) -> None:
-        self._port = port
+    def __init__(self, socket_path: str) -> None:
+        self._socket_path = socket_path
         self._connections: list[http2.Connection] = []  # the last is in use; the others are ending
         self._timer = gevent.get_hub().loop.timer(_SWEEP_SECONDS, _SWEEP_SECONDS, ref=False)
 
@@ -109,7 +109,7 @@ class LoopChannel:
     def connect(self) -> http2.Connection:
         if not self._connections or not self._connections[-1].takes_more:
             try:
-                self._connections.append(http2.Connection(self._port))
+                self._connections.append(http2.Connection(self._socket_path))
             except OSError as error:
                 raise NotSent(str(error)) from None
             self._timer.again(self._sweep)
@@ -141,7 +141,7 @@ class LoopChannel:
         try:
             raise result
         finally:
-            del result  # or the traceback and this frame would keep each other
+            del result  # The traceback and this frame would otherwise form a cycle.
 
     def _sweep(self) -> None:
         """End the calls that a server has left unanswered past their deadlines."""

@@ -70,10 +70,6 @@ class LoopSocket:
                 writable.start((current := gevent.getcurrent()).switch)
                 self._wait(current)
 
-    def is_quiet(self) -> bool:
-        """Say whether an idle connection is still open. Anything to read means that it is not."""
-        return self._is_watched
-
     def close(self) -> None:
         for watcher in filter(None, (self._readable, self._timer)):
             watcher.close()

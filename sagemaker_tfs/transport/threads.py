@@ -41,12 +41,12 @@ class Threads:
                 raise error
             return result  # type: ignore[no-any-return]
         finally:
-            # Or its traceback would keep the request's body until a full collection.
+            # The error's traceback would otherwise keep the request's body until a full collection.
             error = running = None
 
 
 def _caught(work: Callable[[], Any]) -> tuple[Any, Exception | None]:
     try:
         return work(), None
-    except Exception as error:  # gevent would print each one
+    except Exception as error:  # gevent would print each error that it caught itself.
         return None, error

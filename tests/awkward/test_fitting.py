@@ -17,8 +17,6 @@ CSV, LINES = "text/csv", "application/jsonlines"
 NPY, NPZ = "application/x-npy", "application/x-npz"
 PEOPLE = pd.DataFrame({"age": [30, 41], "city": ["Oslo", "Lima"]})
 RECORDS = PEOPLE.to_dict("records")
-# The relay passes small JSON on as it came, so each case also runs without it.
-ROUTES = {"relayed": {}, "decoded": {"SAGEMAKER_TFS_RELAY_MAX_BYTES": 0}}
 
 
 def jpeg(width, height):
@@ -41,9 +39,9 @@ def keras_answers(root):
     return awkward.with_named_features(root)
 
 
-@pytest.fixture(scope="module", params=ROUTES)
-def server(request, root, keras_answers):
-    with Server(root, SAGEMAKER_TFS_MAX_GROUPS=20, **ROUTES[request.param]).ready() as server:
+@pytest.fixture(scope="module")
+def server(root, keras_answers):
+    with Server(root, SAGEMAKER_TFS_MAX_GROUPS=20).ready() as server:
         yield server
 
 
@@ -52,11 +50,9 @@ def invoke(server, model, body, kind=None, **options):
 
 
 def predictions(server, model, body, kind=None):
-    """Ask twice, since the server learns from the first."""
-    first, second = (invoke(server, model, body, kind) for _ in range(2))
-    assert first.status_code == 200, first.text
-    assert first.json() == second.json()
-    return first.json()["predictions"]
+    reply = invoke(server, model, body, kind)
+    assert reply.status_code == 200, reply.text
+    return reply.json()["predictions"]
 
 
 NAMED = {
@@ -167,7 +163,42 @@ SERIES = "1,2\n3,4\n5,6\n7,8"
             None,
             [[6, 8, 3], [4, 2, 3]],
         ),
-        # These work as they are, so they keep their answers.
+        ("first_row_only", [[1, 1], [5, 5]], None, [[2], [10]]),
+        ("first_row_only", "1,1\n5,5", CSV, [[2], [10]]),
+        ("first_row_only", npy(np.float32([[1, 1], [5, 5]])), NPY, [[2], [10]]),
+        ("first_row_bare", [[1, 2], [5, 6]], None, [[1, 2], [5, 6]]),
+        ("first_row_bare", [[1, 2]], None, [[1, 2]]),
+        ("loses_batch", "1,2", CSV, [[2, 4]]),
+        ("loses_batch", "1,2\n3,4", CSV, [[2, 4], [6, 8]]),
+        ("whole_image", {"instances": [[[1, 2], [3, 4]]]}, None, [[10]]),
+        ("whole_image", npy(np.float32([[1, 2], [3, 4]])), NPY, [[10]]),
+        ("shapeless_scale", SCALED, None, [[10, 10], [100, 100]]),
+        ("shapeless_scale", "x_0,x_1,scale\n1,1,10\n1,1,100", CSV, [[10, 10], [100, 100]]),
+        ("shapeless_scale_v1", SCALED, None, [[10, 10], [100, 100]]),
+        ("vector_scale", SCALED, None, [[10, 10], [100, 100]]),
+        ("counted_scale", [{"x": [1, 2], "scale": 10}] * 2, None, [[10, 20]] * 2),
+        (
+            "shapeless_switch",
+            [{"x": [1, 2], "training": False}, {"x": [3, 4], "training": True}],
+            None,
+            [[1, 2], [0, 0]],
+        ),
+        # Here the input of no declared shape is a batch, and 21 scalars would be too many calls.
+        (
+            "shapeless_lengths",
+            [{"x": [1, 2], "length": n} for n in range(21)],
+            None,
+            [0, 1] + [3] * 19,
+        ),
+        ("any_batch", {"instances": [1] * 21}, None, [2] * 21),
+        ("clipped", {"instances": [1, 2, 3]}, None, [1, 2, 3]),
+        ("clipped", {"instances": [8, 9, 70]}, None, [8, 9, 10]),
+        ("dense_of_one", {"instances": [1, 2]}, None, [[2], [4]]),
+        ("dense_of_one", [1, 2], None, [[2], [4]]),
+        # TF Serving answers these as they are, so their replies keep its shapes.
+        ("elementwise", [1, 2], None, [[2, 3]]),
+        ("flat", [[1], [2]], None, [[2], [3]]),
+        ("embedded", {"instances": [0, 1]}, None, [[1, 0], [0, 1]]),
         ("elementwise", {"instances": [1, 2]}, None, [2, 3]),
         ("elementwise", "1\n2", CSV, [2, 3]),
         ("row_sum", {"instances": [[1, 2]]}, None, [3]),
@@ -201,6 +232,14 @@ def test_fitted(server, model, body, kind, expected):
         ("row_sum", [{"x": 1, "y": 2, "z": 3}], None, 400, "takes its values in order"),
         ("optional", {"b": [1, 2]}, None, 400, "one record or 2"),
         ("optional", [{"a2": 1}], None, 400, "misspelt"),
+        ("counted_scale", SCALED, None, 400, "never split"),
+        ("column_scales", SCALED, None, 400, "2 values in each record"),
+        ("two_matrices", SCALED, None, 400, "'scale' expects shape"),
+        ("drops_rows", [[1, 1], [5, 5]], None, 400, "each of the 2 records"),
+        ("drops_rows", "1,1\n5,5", CSV, 400, "each of the 2 records"),
+        ("drops_rows", npy(np.ones((2, 2))), NPY, 400, "each of the 2 records"),
+        ("whole_image", {"instances": [[1, 2], [3, 4]]}, None, 400, '"inputs"'),
+        ("waveform", {"instances": [1, 2, 3]}, None, 400, '"inputs"'),
         ("series", f"{SERIES}\n9,10", CSV, 400, "got 5 rows of 2"),
     ],
     ids=lambda value: value if isinstance(value, str) and len(value) < 20 else "",
@@ -239,7 +278,7 @@ def test_a_signature_with_state_is_never_split(server):
     reply = invoke(server, "counts_runs", "0\n0\n0", CSV)
     assert reply.status_code == 400 and "never split" in reply.text
     (after,) = invoke(server, "counts_runs", "0", CSV).json()["predictions"]
-    assert after - before <= 2  # the refused call may have got as far as the counter
+    assert after - before == 1
 
 
 def test_serialized_examples_still_work(server):

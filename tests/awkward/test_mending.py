@@ -6,10 +6,10 @@ from pathlib import Path
 import grpc
 import numpy as np
 import pytest
-import requests
 import tensorflow as tf
 from tensorflow_serving.apis import predict_pb2, prediction_service_pb2_grpc
 
+from sagemaker_tfs.errors import ServingError
 from sagemaker_tfs.models import saved_model
 from tests.support import awkward
 from tests.support.samples import export_offset
@@ -69,11 +69,9 @@ def test_keras_3_answers_as_in_python(server, answers, model):
 
 
 def test_the_engine_alone_cannot_run_it(root, answers):
-    with Engine("--model_name=m", f"--model_base_path={root / 'keras3_saved'}").ready() as engine:
-        url = f"{engine.url}/v1/models/m"
-        engine.wait_for(lambda: "AVAILABLE" in requests.get(url, timeout=5).text)
-        reply = requests.post(f"{url}:predict", json={"instances": [[1, 2, 3]]}, timeout=60)
-    assert "Could not find variable" in reply.text
+    engine = Engine("--model_name=m", f"--model_base_path={root / 'keras3_saved'}")
+    with engine.ready(), pytest.raises(ServingError, match="Could not find variable"):
+        engine.predict("m", inputs=[[1, 2, 3]])
 
 
 @pytest.mark.parametrize(

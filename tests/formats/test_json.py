@@ -15,12 +15,11 @@ from sagemaker_tfs.formats.json import numbers as json_numbers
 from sagemaker_tfs.formats.json import syntax as json_syntax
 from sagemaker_tfs.formats.json import tfs as tfs_json
 from sagemaker_tfs.formats.json import writer as json_writer
-from sagemaker_tfs.formats.json.tensors import Rules
 from sagemaker_tfs.settings import Limits
 from sagemaker_tfs.tensors.columns import Kept
 from tests.support.samples import signature
 
-RULES = Rules(Limits())
+LIMITS = Limits()
 
 
 @pytest.fixture(params=["whole", "in pieces", "in pieces, not compiled"])
@@ -36,9 +35,9 @@ def reading(request, monkeypatch):
         monkeypatch.setattr(json_syntax, "_LARGEST_SCAN", 5)
 
 
-def decode(body, dtype="float32", rules=RULES):
-    document = json_document.parse(body.encode(), rules.limits.json_depth)
-    return tfs_json.decode(document, signature(x=(dtype, None)), rules)["x"]
+def decode(body, dtype="float32", limits=LIMITS):
+    document = json_document.parse(body.encode(), limits.json_depth)
+    return tfs_json.decode(document, signature(x=(dtype, None)), limits)["x"]
 
 
 @pytest.mark.parametrize(
@@ -110,10 +109,10 @@ def test_refusals(reading, text, dtype):
     ],
 )
 def test_json_lines(reading, body, expected):
-    rows, _, several = json_document.read_records(body, 64)
+    rows, several = json_document.read_records(body, 64)
     assert several
     assert (
-        tfs_json.decode({"instances": rows}, signature(x=("int32", None)), RULES)["x"].tolist()
+        tfs_json.decode({"instances": rows}, signature(x=("int32", None)), LIMITS)["x"].tolist()
         == expected
     )
 
@@ -135,7 +134,6 @@ def test_json_lines(reading, body, expected):
 )
 def test_a_repeated_key_means_its_first_value(reading, body, expected):
     assert decode(body).tolist() == expected
-    assert not json_document.read(body.encode(), 64)[1]
 
 
 def test_a_repeated_key_in_json_lines(reading):
@@ -145,22 +143,11 @@ def test_a_repeated_key_in_json_lines(reading):
 
 
 @given(st.lists(st.tuples(*[st.sampled_from(["a", ":", "\\u003a", "\\\\u003a", "\\\\"])] * 2)))
-def test_only_a_repeated_key_keeps_a_short_body_from_the_relay(members):
+def test_colons_and_escapes_hide_no_repeated_key(members):
     text = '{"inputs": {' + ",".join(f'"{key}": "{value}"' for key, value in members) + "}}"
     pairs = json.loads(text, object_pairs_hook=list)[0][1]
     first = dict(reversed(pairs))
-    assert json_document.read(text.encode(), 64) == ({"inputs": first}, len(first) == len(pairs))
-
-
-@pytest.mark.parametrize("space", ["", "\n "])
-def test_a_body_that_may_have_too_many_dimensions_is_not_relayed(reading, space):
-    def is_plain(template, lists):
-        value = f"[{space}" * lists + "1" + "]" * lists
-        return json_document.read((template % value).encode(), 64)[1]
-
-    assert is_plain('{"inputs": %s}', 31)
-    assert not is_plain('{"inputs": %s}', 33)
-    assert not is_plain('{"instances": [{"x": %s}]}', 32)
+    assert json_document.parse(text.encode(), 64) == {"inputs": first}
 
 
 WIDE = ", ".join(["1"] * 60)
@@ -199,7 +186,7 @@ def test_a_regular_list_needs_no_skeleton(indent, dtype):
     array = np.random.default_rng(0).normal(size=(400, 100))
     body = json.dumps({"instances": array.tolist()}, indent=indent)
     rows = json_document.parse(body.encode(), 64)["instances"]
-    decoded = tfs_json.decode({"instances": rows}, signature(x=(dtype, None)), RULES)["x"]
+    decoded = tfs_json.decode({"instances": rows}, signature(x=(dtype, None)), LIMITS)["x"]
     np.testing.assert_array_equal(decoded, array.astype(dtype), strict=True)
     assert "skeleton" not in vars(rows)
     array[399, 99] = np.nan
@@ -225,7 +212,7 @@ def test_limits(reading):
     with pytest.raises(InvalidInput, match="MAX_JSON_DEPTH"):
         decode('{"instances": ' + "[" * 100_000)
     with pytest.raises(TooLarge, match="MAX_TENSOR_ELEMENTS"):
-        decode('{"instances": [1, 2, 3]}', rules=Rules(Limits(tensor_elements=2)))
+        decode('{"instances": [1, 2, 3]}', limits=Limits(tensor_elements=2))
     assert decode(json.dumps({"instances": ["[" * 200]}), "string").tolist() == [b"[" * 200]
 
 

@@ -14,7 +14,7 @@ from sagemaker_tfs.formats.interface import Answer, Body
 from sagemaker_tfs.formats.json import body as json_body
 from sagemaker_tfs.formats.json import compiled, document, numbers, syntax, tables, writer
 from sagemaker_tfs.formats.json import tfs as tfs_json
-from sagemaker_tfs.formats.json.tensors import Rules, to_bytes
+from sagemaker_tfs.formats.json.tensors import to_bytes
 from sagemaker_tfs.formats.options import ModelOptions, TableOptions
 from sagemaker_tfs.tensors import dtypes
 from sagemaker_tfs.tensors.columns import Ragged
@@ -73,11 +73,11 @@ def wide_object(item):
 
 
 def loosely(body, model):
-    return tables.decode(json_body.parse(body), model, body)
+    return tables.decode(json_body.read(body), model, body)
 
 
 def strictly(body, model):
-    return tfs_json.decode(json_body.parse(body).document, model, Rules(body.limits))
+    return tfs_json.decode(json_body.read(body).document, model, body.limits)
 
 
 def keeping(body, model):
@@ -143,8 +143,8 @@ def test_parsing_and_decoding_stop_when_nobody_waits(item, monkeypatch):
     model = signature(x=("string" if item == '"ab"' else "float32", None))
     steps = 5 if '"' in item else 0  # finding the end of a list of numbers takes only one
     with pytest.raises(Cancelled):
-        json_body.parse(Body(rows(item).encode(), meter=Recorder(checks=steps)))
-    request = json_body.parse(body := Body(rows(item).encode(), meter=(meter := Recorder())))
+        json_body.read(Body(rows(item).encode(), meter=Recorder(checks=steps)))
+    request = json_body.read(body := Body(rows(item).encode(), meter=(meter := Recorder())))
     meter.checks = 5
     with pytest.raises(Cancelled):
         tables.decode(request, model, body)

@@ -14,12 +14,9 @@ from sagemaker_tfs.errors import Cancelled, InvalidInput, TooLarge, UnsupportedM
 from sagemaker_tfs.formats import charsets, examples
 from sagemaker_tfs.formats.arrow import PARQUET
 from sagemaker_tfs.formats.json import document as json_document
-from sagemaker_tfs.formats.json.tensors import Rules
 from sagemaker_tfs.formats.v2 import body as v2_body
 from sagemaker_tfs.inference import plans
 from sagemaker_tfs.inference.context import RequestContext
-from sagemaker_tfs.inference.inference import Inference
-from sagemaker_tfs.inference.runner import Runner
 from sagemaker_tfs.settings import Limits
 from tests.support import greedy
 from tests.support.greedy import READING, WRITING, Recorder
@@ -95,13 +92,6 @@ def test_grouping_empty_rows_is_charged_for():
     plan = plans.Plan({"x": np.ones((2**28, 0))}, 2**28, by_row=frozenset("x"))
     with pytest.raises(TooLarge, match="grouping"):
         plan.groups(1024, with_budget(1024 * MEGABYTE))
-
-
-def test_a_refused_grouping_is_not_taken_for_rows_that_cannot_be_split():
-    plan = plans.Plan({"x": np.ones(100_000)}, 100_000, frozenset("x"), batch_size=1000)
-    runner = Runner(Inference(None, Rules(Limits())), None, with_budget(MEGABYTE))
-    with pytest.raises(TooLarge, match="grouping"):
-        runner.run_if_allowed(plan)
 
 
 @pytest.mark.parametrize("each", [5000, 50_000])

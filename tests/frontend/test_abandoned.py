@@ -81,11 +81,10 @@ def test_a_grpc_call_that_expires_while_it_waits_never_runs(server):
         assert runs(server) == before + 1
 
 
-@pytest.mark.parametrize("body", [JSON, CSV], ids=["relay", "gRPC"])
-def test_work_that_the_engine_goes_on_with_keeps_its_slot(server, body):
+def test_work_that_the_engine_goes_on_with_keeps_its_slot(server):
     server.predict([0], "tfs-model-name=slow")
     sent = time.monotonic()
-    with send(server, "slow", body % 4):
+    with send(server, "slow", JSON % 4):
         in_flight(server, 1)
     in_flight(server, 0)
     assert server.predict([2], "tfs-model-name=affine") == [4]

@@ -1,4 +1,4 @@
-"""TF Serving's JSON means the same whether it is relayed or decoded.
+"""TF Serving's JSON means the same on /invocations and on its own route.
 
 The model echoes its input, so the right answers are worked out here, without our decoder.
 """
@@ -30,17 +30,13 @@ STRAYS = [None, True, -1, 300, 2**31, 1.0, "1", [], [1], {"b64": "!"}]
 
 
 @pytest.fixture(scope="module")
-def servers():
-    """One relays even long bodies, and the other relays nothing."""
-    with (
-        Server(MODELS / "echo", SAGEMAKER_TFS_RELAY_MAX_BYTES=1_000_000) as relaying,
-        Server(MODELS / "echo", SAGEMAKER_TFS_RELAY_MAX_BYTES=0) as decoding,
-    ):
-        yield relaying.ready(), decoding.ready()
+def server():
+    with Server(MODELS / "echo").ready() as server:
+        yield server
 
 
-def replies(servers, text):
-    return [server.invoke(text.encode(), path=path) for server in servers for path in PATHS]
+def replies(server, text):
+    return [server.invoke(text.encode(), path=path) for path in PATHS]
 
 
 class RefusedError(Exception):
@@ -85,7 +81,7 @@ def drawn(chance, name, shape, stray_rate):
     return [drawn(chance, name, shape[1:], stray_rate) for _ in range(shape[0])]
 
 
-def test_the_two_routes_give_the_right_answers(servers):
+def test_the_two_routes_give_the_right_answers(server):
     chance, counts = random.Random(0), Counter()
     for _ in range(300):
         name, key = chance.choice(list(LEAVES)), chance.choice(["instances", "inputs"])
@@ -101,7 +97,7 @@ def test_the_two_routes_give_the_right_answers(servers):
             expected = {"outputs" if key == "inputs" else "predictions": echoed(value, name)[1]}
         except RefusedError:
             expected = None
-        for reply in replies(servers, text):
+        for reply in replies(server, text):
             assert reply.status_code == (200 if expected else 400), (text[:300], reply.text)
             assert not expected or same(reply.json(), expected), (text[:300], reply.text)
         counts[name if expected else "refused"] += 1
@@ -121,8 +117,8 @@ def test_the_two_routes_give_the_right_answers(servers):
         ('"instances": [{"x": 1, "x": 2}, {"x": 3}]', [1.0, 3.0]),
     ],
 )
-def test_a_repeated_key_means_its_first_value(servers, members, expected, padding):
-    for reply in replies(servers, "{" + members[:-1] + " " * padding + members[-1] + "}"):
+def test_a_repeated_key_means_its_first_value(server, members, expected, padding):
+    for reply in replies(server, "{" + members[:-1] + " " * padding + members[-1] + "}"):
         if expected is None:
             assert reply.status_code == 400 and "300 is out of range" in reply.json()["error"]
         else:
@@ -134,11 +130,11 @@ def test_a_repeated_key_means_its_first_value(servers, members, expected, paddin
     ("template", "added"),
     [('{"inputs": %s}', 0), ('{"instances": %s}', 0), ('{"instances": [{"x": %s}]}', 1)],
 )
-def test_no_route_takes_more_than_32_dimensions(servers, template, added, padding):
+def test_no_route_takes_more_than_32_dimensions(server, template, added, padding):
     def nested(lists):
         return "[" * lists + "1.0" + " " * padding + "]" * lists
 
-    for reply in replies(servers, template % nested(32 - added)):
+    for reply in replies(server, template % nested(32 - added)):
         assert list(reply.json().values()) == [json.loads(nested(32))]
-    for reply in replies(servers, template % nested(33 - added)):
+    for reply in replies(server, template % nested(33 - added)):
         assert reply.status_code == 400 and "at most 32" in reply.json()["error"]

@@ -1,4 +1,4 @@
-"""With batching on, every way from a script to the model leads through the workers' batcher."""
+"""Every way from a script to a model leads through its worker."""
 
 import json
 import signal
@@ -8,7 +8,15 @@ import psutil
 import pytest
 
 from tests.support.samples import export
-from tests.support.servers import Server, eventually, flags_of, in_parallel, write
+from tests.support.servers import (
+    ATTRIBUTES,
+    Server,
+    copy_model,
+    eventually,
+    flags_of,
+    in_parallel,
+    write,
+)
 
 PORTS = range(18_200, 18_400)
 SCRIPT = """
@@ -58,7 +66,7 @@ def later(path, context):
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
-    root = tmp_path_factory.mktemp("stand_in")
+    root = tmp_path_factory.mktemp("proxy")
     export(root / "double/1", {"serving_default": (lambda x: {"y": 2 * x}, "float32", None)})
     write(root / "code/inference.py", SCRIPT)
     with Server(
@@ -108,6 +116,61 @@ def test_the_ports_are_private_and_serve_only_tf_servings_api(server):
 def test_a_call_is_within_the_memory_for_requests(server):
     status, message = ask(server, "huge", None)
     assert status == 413 and "body" in message and "SAGEMAKER_TFS_REQUEST_MEMORY_MB" in message
+
+
+VERSIONS = """
+import json, os, time
+import numpy as np, requests
+from sagemaker_tfs.protos import serving
+from sagemaker_tfs.tensors import tensor_proto
+
+def handler(data, context):
+    if path := data.read().decode():
+        open(path + ".started", "w").close()
+        while not os.path.exists(path):
+            time.sleep(0.02)
+    other = context.rest_uri.partition("/v1/")[0] + "/v1/models/other:predict"
+    found = [post(context.rest_uri), call(context, "own"), context.predict([[0]])["y"].item()]
+    return json.dumps({"own": found, "other": [post(other), call(context, "other")]}), None
+
+def post(uri):
+    return requests.post(uri, json={"instances": [[0]]}).json()["predictions"][0][0]
+
+def call(context, name):
+    request = serving.PredictRequest(model_spec={"name": name})
+    tensor_proto.fill_typed(request.inputs["x"], np.zeros((1, 1), np.float32))
+    method = context.channel.unary_unary("/tensorflow.serving.PredictionService/Predict")
+    reply = method.future(request.SerializeToString(), 60, metadata=[("a", "b")]).result()
+    return serving.PredictResponse.FromString(reply).outputs["y"].float_val[0]
+"""
+
+
+def test_calls_keep_the_requests_version_and_follow_another_models_weights(serve, tmp_path):
+    """For 0, version 1 of each model gives 2, and version 2 gives 3."""
+    root = tmp_path / "models"
+    copy_model("affine/1", root / "own/1")
+    write(copy_model("affine", root / "other") / "serving.toml", "[traffic]\n1 = 100\n2 = 0")
+    write(root / "code/inference.py", VERSIONS)
+    server = serve(
+        root,
+        "--watch",
+        SAGEMAKER_TFS_DEFAULT_MODEL_NAME="own",
+        SAGEMAKER_GUNICORN_WORKER_CLASS="gthread",
+        SAGEMAKER_GUNICORN_THREADS=2,
+    )
+    old, new = ({"own": [y] * 3, "other": [2] * 2} for y in (2, 3))
+    with ThreadPoolExecutor() as pool:
+        waiting = pool.submit(server.invoke, str(tmp_path / "go"))
+        eventually((tmp_path / "go.started").exists)
+        copy_model("affine/2", tmp_path / "draft").rename(root / "own/2")
+        eventually(lambda: server.invoke("").json() == new)
+        (tmp_path / "go").touch()
+        assert waiting.result().json() == old
+    assert server.invoke("", attributes="tfs-model-version=1").json() == old
+    write(root / "own/serving.toml", "[traffic]\n1 = 50\n2 = 50")
+    eventually(lambda: server.invoke("").json() == old)
+    for reply in (server.invoke("") for _ in range(20)):
+        assert reply.json() == (old if reply.headers[ATTRIBUTES].endswith("=1") else new)
 
 
 def test_calls_go_on_while_the_server_drains(server, tmp_path):

@@ -7,22 +7,22 @@ import pytest
 from gevent.event import AsyncResult
 
 from sagemaker_tfs import errors
-from sagemaker_tfs.inference.backend import ModelVersion, PredictCall, Prediction, Target
 from sagemaker_tfs.inference.batching import Batcher
 from sagemaker_tfs.inference.context import RequestContext
+from sagemaker_tfs.inference.target import ModelVersion, PredictCall, Prediction, Target
+from sagemaker_tfs.inference.tfs_uri import TfsUri
+from sagemaker_tfs.models.names import ModelRef
 from sagemaker_tfs.settings import Batching
 from tests.support.loop import Task, settle
 from tests.support.samples import signature
 
 
 class Engine:
-    metadata = status = classify = regress = multi_inference = None
-
     def __init__(self, max_enqueued=100):
         self.calls = []
         found = signature(x=("float32", None))
         model = ModelVersion("m", 1, {found.name: found}, None)
-        self.target = Target(model.ref, model, found)
+        self.target = Target(TfsUri(ModelRef("m")), model, found)
         self.batcher = Batcher(self, Batching(4, 10**9, 1, max_enqueued), lambda *_: None)
 
     def table(self):

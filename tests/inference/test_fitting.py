@@ -7,11 +7,12 @@ from hypothesis import strategies as st
 
 from sagemaker_tfs.errors import InvalidInput
 from sagemaker_tfs.formats.interface import Inputs
-from sagemaker_tfs.formats.json.tensors import Rules
 from sagemaker_tfs.inference import fitting
-from sagemaker_tfs.inference.backend import ModelVersion, Prediction, Target
 from sagemaker_tfs.inference.context import RequestContext
-from sagemaker_tfs.inference.inference import Inference
+from sagemaker_tfs.inference.path import Inference
+from sagemaker_tfs.inference.target import ModelVersion, Prediction, Target
+from sagemaker_tfs.inference.tfs_uri import TfsUri
+from sagemaker_tfs.models.names import ModelRef
 from sagemaker_tfs.settings import Limits
 from sagemaker_tfs.tensors.columns import Ragged
 from tests.support.samples import signature
@@ -33,22 +34,20 @@ class Model:
         return Prediction({"y": x.sum(axis=1)}, 1)
 
     def run(self, x):
-        target = Target(self.version.ref, self.version, self.signature)
-        inference = Inference(self, Rules(Limits()))
-        outputs, _ = fitting.run(inference, target, Inputs({"x": x}, "rows"), RequestContext(600))
-        return outputs["y"].tolist()
+        target = Target(TfsUri(ModelRef("m")), self.version, self.signature)
+        inference = Inference(self, Limits())
+        answer, _ = fitting.run(inference, target, Inputs({"x": x}, "rows"), RequestContext(600))
+        return answer.arrays["y"].tolist()
 
 
 @pytest.mark.parametrize(
-    ("declared", "given", "later_calls"),
+    ("declared", "given", "calls"),
     [((-1, 1), (), [(5, 1)]), ((1, 2), (2,), [(1, 2)] * 5)],
 )
-def test_a_refused_shape_is_tried_only_once(declared, given, later_calls):
+def test_only_the_declared_shape_is_ever_sent(declared, given, calls):
     model = Model(declared)
-    model.run(np.ones((3, *given)))
-    model.calls.clear()
     model.run(np.ones((5, *given)))
-    assert model.calls == later_calls
+    assert model.calls == calls
 
 
 @given(st.lists(st.lists(st.integers(0, 99), max_size=4), min_size=1, max_size=30))

@@ -36,7 +36,7 @@ def test_attributes(header, expected):
 )
 def test_bad_attributes(header):
     with pytest.raises(InvalidInput):
-        tfs_uri.model_ref(tfs_uri.parse(header), None, ModelTable())
+        tfs_uri.from_attributes(tfs_uri.parse(header), None, ModelTable())
 
 
 @pytest.mark.parametrize(
@@ -48,5 +48,7 @@ def test_bad_attributes(header):
     ],
 )
 def test_uris(name, header, path):
-    uri = tfs_uri.rest_uri(8501, name, tfs_uri.parse(header))
-    assert uri == f"http://localhost:8501/v1/models/{path}"
+    uri = tfs_uri.from_attributes(tfs_uri.parse(header), name, ModelTable())
+    assert uri.url(8501) == f"http://localhost:8501/v1/models/{path}"
+    assert tfs_uri.from_path(tfs_uri.PATH.fullmatch(uri.path)) == uri
+    assert tfs_uri.from_spec(uri.model.to_spec(), uri.method) == uri

@@ -139,10 +139,10 @@ class Script:
 
     def invoke(self, function, body, context):
         exchange = self.client.open(self.address, context, identity)
-        fields = [None, None, None, "", "9", None, function, "", "", 0, 60]
+        fields = [None, None, None, "", "9", "", function, "", "", 0, 60]
         try:
             body = body if isinstance(body, bytes) else str(body).encode()
-            return exchange, exchange.invoke(fields, 0, body)
+            return exchange, exchange.invoke(fields, body)
         except BaseException:
             exchange.close()
             raise

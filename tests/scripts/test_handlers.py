@@ -1,6 +1,7 @@
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from http.client import HTTPConnection
+from urllib.parse import urlsplit
 
 import boto3
 import pytest
@@ -12,7 +13,6 @@ from tests.support.servers import (
     Server,
     copy_model,
     eventually,
-    flags_of,
     in_parallel,
     write,
 )
@@ -123,11 +123,11 @@ def test_the_whole_context(server):
     assert (named["model_version"], named["request_content_type"]) == ("1", "a/b; c=d")
 
 
-def test_with_batching_off_a_script_calls_the_engine_and_no_port_is_opened(server):
+def test_a_script_calls_its_worker(server):
     found = server.invoke("", attributes="fields").json()
-    assert found["grpc_port"] == flags_of(server.engines()[0])["port"]
     connections = [c for worker in server.workers() for c in worker.net_connections()]
-    assert {c.laddr.port for c in connections if c.status == "LISTEN"} == {server.port}
+    listening = {c.laddr.port for c in connections if c.status == "LISTEN"}
+    assert {int(found["grpc_port"]), urlsplit(found["rest_uri"]).port} < listening
 
 
 def test_three_ways_to_the_model(server):

@@ -87,8 +87,8 @@ def assert_our_fault(reply, kind):
 @pytest.mark.parametrize(
     ("body", "content_type"),
     [
-        pytest.param('{"instances": [1]}', "application/json", id="relayed"),
-        pytest.param(f'{{"instances": {[1] * 20_000}}}', "application/json", id="decoded"),
+        pytest.param('{"instances": [1]}', "application/json", id="short"),
+        pytest.param(f'{{"instances": {[1] * 20_000}}}', "application/json", id="long"),
         pytest.param("1\n2", "text/csv", id="csv"),
         pytest.param(npy(np.ones((2, 2), "float32")), "application/x-npy", id="wrong shape"),
     ],

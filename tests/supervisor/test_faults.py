@@ -101,8 +101,8 @@ def test_an_engine_dies(serve, pool):
     assert "out of memory" in server.log and server.metric("restarts_total", process="engine") == 1
 
 
-@pytest.mark.parametrize("body", ['{"instances": [%s]}', "%s"], ids=["relay", "grpc"])
-def test_the_least_busy_engine_takes_over_but_nothing_runs_twice(serve, pool, tmp_path, body):
+def test_the_least_busy_engine_takes_over_but_nothing_runs_twice(serve, pool, tmp_path):
+    body = '{"instances": [%s]}'
     server = serve(
         export_counter(tmp_path / "counter"),
         SAGEMAKER_TFS_INSTANCE_COUNT=2,

@@ -206,9 +206,8 @@ def greedy(root):
         yield server
 
 
-@pytest.mark.parametrize("body", [{"instances": [1 << 55]}, str(1 << 55)], ids=["relay", "grpc"])
-def test_a_failed_allocation_in_the_engine_is_507(greedy, body):
-    reply = greedy.invoke(body, path="/models/greedy/invoke")
+def test_a_failed_allocation_in_the_engine_is_507(greedy):
+    reply = greedy.invoke({"instances": [1 << 55]}, path="/models/greedy/invoke")
     assert (reply.status_code, "OOM when allocating" in reply.text) == (507, True), reply.text
 
 

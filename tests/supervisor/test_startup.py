@@ -31,8 +31,7 @@ FLAGS_OF_2_10 = {
     "model_config_file",
     "max_num_load_retries",
     "allow_version_labels_for_unavailable_models",
-    "rest_api_timeout_in_ms",
-    "rest_api_num_threads",
+    "grpc_socket_path",
     "grpc_max_threads",
     "tensorflow_intra_op_parallelism",
     "tensorflow_inter_op_parallelism",
@@ -64,27 +63,26 @@ def test_an_archive_with_no_version_folder(serve, tmp_path):
     assert not folder.exists() and not scratch.exists()
 
 
-def test_servers_share_a_port_range_and_write_nothing_beside_the_model(launch, tmp_path):
+def test_engines_open_no_port_and_nothing_is_written_beside_the_model(launch, tmp_path):
     root = copy_model("affine/1", tmp_path / "classifier")
     before = sorted(root.rglob("*"))
     variables = {
-        "SAGEMAKER_SAFE_PORT_RANGE": "19100-19105",
+        "SAGEMAKER_SAFE_PORT_RANGE": "19100-19100",
         "SAGEMAKER_TFS_EXTRA_ARGS": "--num_load_threads=2",
         "SAGEMAKER_TFS_INTRA_OP_PARALLELISM": 3,
-        "SAGEMAKER_NGINX_PROXY_READ_TIMEOUT_SECONDS": 90,
+        "TMPDIR": write(tmp_path / "a 100%41/-", "").parent,
     }
     servers = [launch(root, SAGEMAKER_TFS_INSTANCE_COUNT=count, **variables) for count in (1, 2)]
     assert [server.ready().predict([2]) for server in servers] == [[3.0], [3.0]]
     engines = [engine for server in servers for engine in server.engines()]
     flags = list(map(flags_of, engines))
-    assert sorted(int(f[name]) for f in flags for name in ("port", "rest_api_port")) == list(
-        range(19100, 19106)
-    )
-    names = "num_load_threads", "tensorflow_intra_op_parallelism", "rest_api_timeout_in_ms"
-    assert [flags[0][name] for name in names] == ["2", "3", "90000"]
+    assert len(engines) == 3 and not any(engine.net_connections("inet") for engine in engines)
+    assert {(f["port"], f["rest_api_port"]) for f in flags} == {("0", "0")}
+    assert {Path(f["grpc_socket_path"]).parent.stat().st_mode & 0o777 for f in flags} == {0o700}
+    names = "num_load_threads", "tensorflow_intra_op_parallelism"
+    assert [flags[0][name] for name in names] == ["2", "3"]
     assert engines[0].environ()["OMP_NUM_THREADS"] == os.environ.get("OMP_NUM_THREADS", "1")
     assert sorted(root.rglob("*")) == before
-    assert "SAGEMAKER_SAFE_PORT_RANGE" in launch(root, **variables).failure()
 
 
 def test_ping_waits_for_a_slow_engine(launch, tmp_path):
@@ -165,8 +163,7 @@ def test_neuron_with_another_engine_behind_its_name(serve, tmp_path, name):
         "4-5",
         "6-7",
     ]
-    # The profiler's flag is given only to a program that lists it.
-    assert all(flags_of(e).keys() - {"enable_profiler"} <= FLAGS_OF_2_10 for e in engines)
+    assert all(flags_of(e).keys() <= FLAGS_OF_2_10 for e in engines)
     # Each engine counts its own runs.
     assert max(server.predict([0])[0] for _ in range(20)) <= 12
 

@@ -173,7 +173,54 @@ def with_fussy_signatures(root):
         lambda image: {"shape": tf.shape(tf.io.decode_jpeg(image))},
         Spec([], tf.string, "image"),
     )
+    add("first_row_only", lambda x: tf.reshape(tf.reduce_sum(x[0]), [1, 1]), x(None, 2))
+    add("first_row_bare", lambda x: x[0], x(None, 2))
+    add("loses_batch", lambda x: x[0] * 2, x(1, 2))
+    add("drops_rows", lambda x: x[:1], x(None, 2))
+    add("whole_image", lambda x: tf.reduce_sum(x[None], [1, 2])[:, None], x(None, None))
+    add("waveform", lambda x: tf.reduce_sum(x)[None, None], x(None))
+    add("any_batch", lambda x: x * 2, x(1))
+    add("flat", lambda x: x + 1, x(None))
+    add("clipped", lambda x: tf.clip_by_norm(x, 10, axes=[-1]), x(None, 1))
+    add("dense_of_one", lambda x: x @ [[2.0]], x(None, 1))
+    add("embedded", lambda x: tf.gather([[1, 0], [0, 1]], x), Spec([None, 1], tf.int32, "x"))
+    scales = {
+        "shapeless_scale": None,
+        "vector_scale": [None],
+        "column_scales": [2],
+        "two_matrices": [None, 2],
+    }
+    for name, shape in scales.items():
+        add(name, lambda x, scale: x * scale, x(None, 2), Spec(shape, name="scale"))
+    add(
+        "shapeless_switch",
+        lambda x, training: tf.cond(training, lambda: x * 0, lambda: x),
+        x(None, 2),
+        Spec(None, tf.bool, "training"),
+    )
+    add(
+        "shapeless_lengths",
+        lambda x, length: tf.reduce_sum(x * tf.sequence_mask(length, 2, tf.float32), 1),
+        x(None, 2),
+        Spec(None, tf.int32, "length"),
+    )
+    with tf.compat.v1.Session(graph=tf.Graph()) as session:
+        fed = {
+            "x": tf.compat.v1.placeholder(tf.float32, [None, 2]),
+            "scale": tf.compat.v1.placeholder(tf.float32),
+        }
+        outputs = {"y": fed["x"] / (1 / fed["scale"])}
+        tf.compat.v1.saved_model.simple_save(
+            session, str(root / "shapeless_scale_v1/1"), fed, outputs
+        )
     runs = tf.Variable(0.0)
+    add(
+        "counted_scale",
+        lambda x, scale: x * scale + 0 * runs.assign_add(1),
+        x(None, 2),
+        Spec([], name="scale"),
+        holding=runs,
+    )
     add(
         "counts_runs",
         lambda x: {"y": tf.reshape(x, [1]) * 0 + runs.assign_add(1)},

@@ -13,9 +13,16 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 import psutil
 import requests
 from prometheus_client.parser import text_string_to_metric_families
+
+from sagemaker_tfs.errors import ServingError
+from sagemaker_tfs.inference.engine_client.channel import EngineChannel
+from sagemaker_tfs.models.names import ModelRef
+from sagemaker_tfs.protos import serving
+from sagemaker_tfs.tensors import tensor_proto
 
 ROOT = Path(__file__).parents[2]
 DATA = ROOT / "tests/data"
@@ -151,14 +158,32 @@ class Process:
 
 
 class Engine(Process):
+    """An engine by itself, on a Unix socket as the supervisor would start it."""
+
     def __init__(self, *flags):
-        port, rest_port = free_port(), free_port()
-        self.address, self.url = f"127.0.0.1:{port}", f"http://127.0.0.1:{rest_port}"
-        self.grpc_port = port
-        super().__init__([ENGINE, f"--port={port}", f"--rest_api_port={rest_port}", *flags], {})
+        self._folder = tempfile.TemporaryDirectory(dir="/tmp")
+        path = f"{self._folder.name}/grpc"
+        self.address, self.channel = f"unix:{path}", EngineChannel(path)
+        super().__init__([ENGINE, "--port=0", f"--grpc_socket_path={path}", *flags], {})
 
     def ready(self):
-        return self.wait_for(lambda: requests.get(f"{self.url}/v1/models/x", timeout=5).status_code)
+        return self.wait_for(lambda: self.states("-") is not None)
+
+    def states(self, name):
+        """Return each version's state, or None if the engine does not answer."""
+        try:
+            statuses = self.channel.status(ModelRef(name), 10).model_version_status
+        except ServingError as error:
+            return {} if error.status == 404 else None
+        return {s.version: serving.ModelVersionStatus.State.Name(s.state) for s in statuses}
+
+    def predict(self, name, timeout=30, signature="", **inputs):
+        """Return the only output as a list."""
+        head = serving.PredictRequest(model_spec=ModelRef(name).to_spec(signature))
+        arrays = {key: np.asarray(value, np.float32) for key, value in inputs.items()}
+        reply = self.channel.predict(head.SerializeToString(), arrays, timeout)
+        (output,) = serving.PredictResponse.FromString(reply).outputs.values()
+        return tensor_proto.to_array("", output, 1000).tolist()
 
 
 class Server(Process):
@@ -225,7 +250,7 @@ class Server(Process):
         return found
 
     def engines(self):
-        return [p for p in self.matching("--rest_api_port") if p.ppid() == self.process.pid]
+        return [p for p in self.matching("--grpc_socket_path") if p.ppid() == self.process.pid]
 
     def scripts(self):
         return self.matching("sagemaker_tfs.scripts.host")

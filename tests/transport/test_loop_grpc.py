@@ -3,10 +3,12 @@
 import os
 import socket
 import struct
+import tempfile
 import threading
 import time
+import uuid
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import gevent
 import grpc
@@ -20,27 +22,35 @@ from sagemaker_tfs.transport import http2
 from sagemaker_tfs.transport.grpc_client import UNLIMITED_MESSAGES
 from sagemaker_tfs.transport.http2 import frame
 from sagemaker_tfs.transport.loop_grpc import LoopChannel
-from sagemaker_tfs.transport.pool import Lost, NotSent
-from tests.support.servers import free_port
+from sagemaker_tfs.transport.unix_sockets import Lost, NotSent
+
+SOCKETS = tempfile.TemporaryDirectory(dir="/tmp")  # A socket's path must be short.
+
+
+def socket_path():
+    return f"{SOCKETS.name}/{uuid.uuid4().hex}"
 
 
 class Peer:
     def __init__(self, *options):
         self.release, self.held, self.seen = threading.Event(), [], []
+        self.connections = set()
         self.server = grpc.server(ThreadPoolExecutor(40), options=[*UNLIMITED_MESSAGES, *options])
         methods = {
             name: grpc.unary_unary_rpc_method_handler(getattr(self, name))
             for name in ("echo", "zeros", "fail", "hold", "remaining", "cancel")
         }
         self.server.add_registered_method_handlers("t", methods)
-        self.channel = LoopChannel(self.server.add_insecure_port("127.0.0.1:0"))
+        self.server.add_insecure_port(f"unix:{(path := socket_path())}")
+        self.channel = LoopChannel(path)
         self.server.start()
 
     def call(self, method, message=b"", context=None):
+        self.connections.add(self.channel.connect())
         return self.channel.call(f"/t/{method}", message, context or RequestContext(60))
 
-    def echo(self, data, call):
-        self.seen.append((data, call.peer()))
+    def echo(self, data, _):
+        self.seen.append(data)
         return data
 
     def zeros(self, data, _):
@@ -110,7 +120,7 @@ def test_many_calls_of_every_size_get_their_own_replies(peer, options):
     assert server.call("echo") == b""
     messages = [os.urandom(size) for size in (1, 16_379, 16_380, 65_531, 130_000, 5_000_000) * 5]
     assert together(lambda message: server.call("echo", message), messages) == messages
-    assert len({address for _, address in server.seen}) == 1
+    assert len(server.connections) == 1
 
 
 def test_replies_past_our_windows_arrive_whole(peer):
@@ -164,7 +174,7 @@ def test_after_goaway_open_calls_finish_and_none_is_lost_or_repeated(peer):
     held = gevent.spawn(server.call, "hold", b"old")
     count = 0
     with gevent.Timeout(60):
-        while len({address for _, address in server.seen}) < 4:
+        while len(server.connections) < 4:
             assert server.call("echo", b"%d" % count) == b"%d" % count
             count += 1
     server.release.set()
@@ -172,12 +182,14 @@ def test_after_goaway_open_calls_finish_and_none_is_lost_or_repeated(peer):
 
 
 def test_nothing_listens():
-    assert isinstance(outcome(LoopChannel(free_port()).call, "/", b"", RequestContext(9)), NotSent)
+    assert isinstance(
+        outcome(LoopChannel(socket_path()).call, "/", b"", RequestContext(9)), NotSent
+    )
 
 
 def scripted(*answers):
     """Make one call. Each answer is what the server writes once it has a whole request."""
-    listener, answers = socket.create_server(("127.0.0.1", 0)), list(answers)
+    listener, answers = socket.create_server(socket_path(), family=socket.AF_UNIX), list(answers)
     listener.settimeout(30)
 
     def serve():
@@ -191,12 +203,13 @@ def scripted(*answers):
                     if size_and_kind & 0xFF == http2.DATA:
                         if (answer := answers.pop(0)(stream)) is None:
                             break
-                        for byte in answer:  # so that frames arrive in pieces
-                            connection.sendall(bytes([byte]))
-                            time.sleep(0.0002)
+                        with suppress(BrokenPipeError):  # The client may leave at a wrong byte.
+                            for byte in answer:  # Frames arrive in pieces.
+                                connection.sendall(bytes([byte]))
+                                time.sleep(0.0002)
 
     threading.Thread(target=serve, daemon=True).start()
-    channel = LoopChannel(listener.getsockname()[1])
+    channel = LoopChannel(listener.getsockname())
     with listener:
         result = outcome(channel.call, "/t/m", b"", RequestContext(2))
     channel.close()

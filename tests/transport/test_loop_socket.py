@@ -20,16 +20,14 @@ def test_every_wait_gets_the_whole_timeout():
     connection.close()
 
 
-def test_an_idle_connection_is_quiet_until_its_peer_closes_and_can_still_be_read():
+def test_an_idle_connection_can_be_read_after_its_peer_has_closed():
     ours, theirs = socket.socketpair()
     connection = LoopSocket(ours)
     with theirs:
         theirs.send(b"a")
         assert connection.recv(9) == b"a"
         gevent.sleep(0.01)
-        assert connection.is_quiet()
         theirs.send(b"b")
     gevent.sleep(0.01)
-    assert not connection.is_quiet()
     assert [connection.recv(9), connection.recv(9)] == [b"b", b""]
     connection.close()

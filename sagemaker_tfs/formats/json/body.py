@@ -1,21 +1,49 @@
 """Tell apart what a JSON body of /invocations can be: TF Serving's, KServe's, or bare."""
 
-from sagemaker_tfs.formats.interface import Body
+from sagemaker_tfs.formats.interface import Body, Inputs
 from sagemaker_tfs.formats.json import document as json_document
+from sagemaker_tfs.formats.json import plain_rows, tables
 from sagemaker_tfs.formats.json import tfs as tfs_json
 from sagemaker_tfs.formats.json.tfs import JsonRequest, LoneLine
 from sagemaker_tfs.formats.v2 import body as v2_body
 from sagemaker_tfs.formats.v2.tensors import InferRequest
+from sagemaker_tfs.tensors.signatures import Signature
 
 
-def parse(body: Body, as_lines: bool = False) -> JsonRequest | InferRequest:
-    value, is_plain, several = json_document.read_records(
-        body.data, body.limits.json_depth, body.meter
-    )
+def parse(body: Body, as_lines: bool = False) -> InferRequest | None:
+    """Read as much as it takes to know the signature, and leave that in `body` for `decode`.
+
+    KServe's JSON has rules of its own, and is returned instead.
+    """
+    if body.method == "predict" and plain_rows.may_be(body.data):
+        return None
+    request = read(body, as_lines)
+    if isinstance(request, InferRequest):
+        return request
+    body.parsed, body.signature_name = request, tfs_json.signature_name(request.document)
+    return None
+
+
+def parse_lines(body: Body) -> InferRequest | None:
+    return parse(body, as_lines=True)
+
+
+def decode(body: Body, signature: Signature) -> Inputs:
+    if body.parsed is None and signature.is_plain and not body.options.table.columns:
+        spec = signature.only_input("an instance without names")
+        if (array := plain_rows.read(body.data, spec, body.limits)) is not None:
+            return Inputs({spec.name: array}, "rows")
+    request = body.parsed or read(body)
+    assert isinstance(request, JsonRequest)
+    return tables.decode(request, signature, body)
+
+
+def read(body: Body, as_lines: bool = False) -> JsonRequest | InferRequest:
+    value, several = json_document.read_records(body.data, body.limits.json_depth, body.meter)
     if v2_body.is_request(value):
         return v2_body.with_attributes(v2_body.from_document(value, memoryview(b"")), body)
     if tfs_json.is_document(value):
-        request = JsonRequest(value, body.data if is_plain and not body.signature_name else b"")
+        request = JsonRequest(value)
     elif body.method != "predict":
         is_list = isinstance(value, json_document.LISTS)
         request = JsonRequest({"examples": value if is_list else [value]})
@@ -29,7 +57,3 @@ def parse(body: Body, as_lines: bool = False) -> JsonRequest | InferRequest:
     if body.signature_name:
         request.document["signature_name"] = body.signature_name
     return request
-
-
-def parse_lines(body: Body) -> JsonRequest | InferRequest:
-    return parse(body, as_lines=True)

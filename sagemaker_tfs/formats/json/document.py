@@ -14,17 +14,13 @@ from sagemaker_tfs.formats.json import syntax as json_syntax
 from sagemaker_tfs.formats.json.memory import PARSING
 from sagemaker_tfs.formats.json.numbers import NumberList
 from sagemaker_tfs.formats.json.syntax import syntax_error
-from sagemaker_tfs.tensors.dtypes import MAX_RANK
 
 LONG_BYTES = 32 * 1024
 _MEMBERS_READ_SINGLY, _OBJECTS_READ_SINGLY = 256, 8  # each member takes tens of microseconds
 _TOKEN = re.compile(rb"[^ \t\r\n]|\Z")
 _LITERAL_END = re.compile(rb"[,\]} \t\r\n]|\Z")
 _LINES_AT_ONCE = 1 << 16
-_NOT_MARKS = bytes(byte for byte in range(256) if byte not in b"[]{:")
-# Rows with names add a dimension, so this many lists may be one too many.
-_HIGH_RANK = b"[" * MAX_RANK
-_STARTS_HIGH_RANK = re.compile(rb"(?:\[\s*+){%d}" % MAX_RANK)
+_NOT_OPENERS = bytes(byte for byte in range(256) if byte not in b"[{")
 
 
 @dataclass(frozen=True)
@@ -71,47 +67,29 @@ LISTS = (list, *LAZY)
 
 def parse(body: bytes, max_depth: int, meter: Meter = UNMETERED) -> Any:
     """Parse a body that holds exactly one value. Its long lists go on reporting to `meter`."""
-    return read(body, max_depth, meter)[0]
-
-
-def read(body: bytes, max_depth: int, meter: Meter = UNMETERED) -> tuple[Any, bool]:
-    """Parse, and say whether the text is *plain*: TF Serving is sure to read it as we do.
-
-    It is not if it may repeat a key, or may hold a tensor of more dimensions than we take.
-    """
     if len(body) <= LONG_BYTES:
-        marks = body.translate(None, _NOT_MARKS)
-        if len(marks) > max_depth:
+        if len(body.translate(None, _NOT_OPENERS)) > max_depth:
             json_syntax.check_depth(body, max_depth)
         if len(body) > TOO_SMALL_TO_COUNT:
             meter.charge(memory.to_parse(body), PARSING)
-        value, repeats = json_syntax.load(body.removeprefix(codecs.BOM_UTF8), 0, marks.count(b":"))
-        return value, not repeats and _HIGH_RANK not in marks
+        return json_syntax.loads(body.removeprefix(codecs.BOM_UTF8))
     reader = _Reader(body, max_depth, meter)
-    value, end = reader.value(3 * body.startswith(codecs.BOM_UTF8), len(body), 0)
+    value, end = reader.value(_start(body), len(body), 0)
     if (end := reader.token(end)) < len(body):
         raise syntax_error("nothing after the value", body, end)
-    return value, reader.is_plain
+    return value
 
 
-def read_first(body: bytes, max_depth: int, meter: Meter = UNMETERED) -> tuple[Any, bool]:
-    """Read the first value and ignore the rest, as TF Serving does."""
-    try:
-        return read(body, max_depth, meter)
-    except InvalidInput:
-        return next(_values(body, max_depth, meter)), False
-
-
-def read_records(body: bytes, max_depth: int, meter: Meter = UNMETERED) -> tuple[Any, bool, bool]:
-    """Like `read`, and say whether the value is a list of the body's several (JSON Lines)."""
+def read_records(body: bytes, max_depth: int, meter: Meter = UNMETERED) -> tuple[Any, bool]:
+    """Like `parse`, and say whether the value is a list of the body's several (JSON Lines)."""
     try:
         if len(body) > LONG_BYTES and _first_line_is_a_value(body, max_depth, meter):
-            return _parse_lines(body, max_depth, meter), False, True
-        return *read(body, max_depth, meter), False
+            return _parse_lines(body, max_depth, meter), True
+        return parse(body, max_depth, meter), False
     except InvalidInput:
-        if len(body) > 512 * LONG_BYTES:  # the reading below keeps every value in memory
+        if len(body) > 512 * LONG_BYTES:  # The reading below keeps every value in memory.
             raise
-    return list(_values(body.removeprefix(codecs.BOM_UTF8), max_depth, meter)), False, True
+    return list(_values(body.removeprefix(codecs.BOM_UTF8), max_depth, meter)), True
 
 
 def batches(value: Any) -> Iterator[list[Any]]:
@@ -141,7 +119,7 @@ def meter_of(value: Any) -> Meter:
 
 
 def first_item(value: Any) -> Any:
-    """Return a stand-in for a list's first item that has the same JSON type, or None."""
+    """Return a value of the same JSON type as a list's first item, or None if it is empty."""
     if type(value) is list:
         return value[0] if value else None
     if isinstance(value, NumberList):
@@ -155,6 +133,10 @@ def kind_of(value: Any) -> str:
         return "a list"
     kinds = {dict: "an object", str: "a string", bool: "a boolean", type(None): "null"}
     return kinds.get(type(value), "a number")
+
+
+def _start(body: bytes) -> int:
+    return len(codecs.BOM_UTF8) if body.startswith(codecs.BOM_UTF8) else 0
 
 
 def _values(body: bytes, max_depth: int, meter: Meter) -> Iterator[Any]:
@@ -185,7 +167,7 @@ def _parse_lines(body: bytes, max_depth: int, meter: Meter) -> Any:
     """Join the lines into one list. A raw line break is never inside a JSON string."""
     meter.charge(2 * len(body), PARSING)
     joined: list[bytes] = []
-    start, count = 3 * body.startswith(codecs.BOM_UTF8), 0
+    start, count = _start(body), 0
     while start < len(body):
         meter.check()
         end = body.find(b"\n", start + _LINES_AT_ONCE) + 1 or len(body)
@@ -207,7 +189,6 @@ class _Reader:
         self.body = body
         self.max_depth = max_depth
         self.meter = meter
-        self.is_plain = True
         self._objects = 0
 
     def token(self, position: int) -> int:
@@ -230,10 +211,6 @@ class _Reader:
             lazy = self.long_list(start, depth)
             end = lazy.end
         if lazy and end - start > LONG_BYTES:
-            # Its objects have not been read, so their keys are unknown.
-            has_objects = isinstance(lazy, LongList) and self.body.find(b"{", start, end) >= 0
-            if has_objects or _STARTS_HIGH_RANK.match(self.body, start):
-                self.is_plain = False
             return lazy, end
         if isinstance(lazy, NumberList):
             json_syntax.check_depth(self.body[start:end], self.max_depth)
@@ -255,10 +232,7 @@ class _Reader:
         text = self.body[start:end]
         is_nested = text.startswith((b"[", b"{"))
         self.meter.charge(memory.to_parse(text) if is_nested else memory.of_text(text), PARSING)
-        value, repeats = json_syntax.load(text, start, None if is_nested else 0)
-        if repeats or (is_nested and _HIGH_RANK in text.translate(None, _NOT_MARKS)):
-            self.is_plain = False
-        return value
+        return json_syntax.loads(text, start)
 
     def _object(self, start: int, stop: int, depth: int) -> tuple[Any, int]:
         if depth >= self.max_depth:
@@ -269,12 +243,10 @@ class _Reader:
         if self.body.startswith(b"}", position):
             return {}, position + 1
         self._objects += 1
-        for _ in range(_MEMBERS_READ_SINGLY * (self._objects <= _OBJECTS_READ_SINGLY)):
+        for _ in range(_MEMBERS_READ_SINGLY if self._objects <= _OBJECTS_READ_SINGLY else 0):
             self._expect(b'"', position)
             key, position = self.value(position, stop, depth + 1)
             member, position = self.value(self._expect(b":", position), stop, depth + 1)
-            if key in members:
-                self.is_plain = False
             members.setdefault(key, member)
             if self.body.startswith(b"}", position := self.token(position)):
                 return members, position + 1

@@ -23,27 +23,23 @@ _FIRST_SCAN, _LARGEST_SCAN = 4096, 1 << 16
 
 
 def loads(text: bytes, offset: int = 0) -> Any:
-    """Parse one value whose depth is already checked. `offset` is its place in the body."""
-    return load(text, offset)[0]
+    """Parse one value whose depth is already checked. `offset` is its place in the body.
 
-
-def load(text: bytes, offset: int = 0, colons: int | None = None) -> tuple[Any, bool]:
-    """Return the value, and whether a key is repeated. Its first value counts, as in TF Serving."""
+    A repeated key means its first value, as in TF Serving.
+    """
     try:
         value = orjson.loads(text)
     except orjson.JSONDecodeError:
         pass
     else:
-        if colons is None:
-            colons = text.count(b":") if b"{" in text else 0
+        colons = text.count(b":") if b"{" in text else 0
         if colons < 2 or _has_every_member(value, text, colons):
-            return value, False
-    objects = _Objects()
-    found = values(text, offset, objects)
+            return value
+    found = values(text, offset)
     value = next(found)
     for _ in found:
         raise InvalidInput("invalid JSON: expected one value, but more follow it")
-    return value, objects.repeat_a_key
+    return value
 
 
 def _has_every_member(value: Any, text: bytes, colons: int) -> bool:
@@ -59,18 +55,14 @@ def _has_every_member(value: Any, text: bytes, colons: int) -> bool:
         return False
 
 
-class _Objects:
-    repeat_a_key = False
-
-    def build(self, members: list[tuple[str, Any]]) -> dict[str, Any]:
-        built = dict(members)
-        if len(built) < len(members):
-            self.repeat_a_key = True
-            built.update(reversed(members))
-        return built
+def _with_first_values(members: list[tuple[str, Any]]) -> dict[str, Any]:
+    built = dict(members)
+    if len(built) < len(members):
+        built.update(reversed(members))
+    return built
 
 
-def values(text: bytes, offset: int = 0, objects: _Objects | None = None) -> Iterator[Any]:
+def values(text: bytes, offset: int = 0) -> Iterator[Any]:
     """Yield each of one or more values, with NaN and the infinities allowed."""
     try:
         source = text.decode()
@@ -81,7 +73,7 @@ def values(text: bytes, offset: int = 0, objects: _Objects | None = None) -> Ite
     position = _skip_space(source, 0)
     if position == len(source):
         raise InvalidInput("invalid JSON: expected a value, got nothing")
-    decoder = json.JSONDecoder(parse_float=_finite, object_pairs_hook=(objects or _Objects()).build)
+    decoder = json.JSONDecoder(parse_float=_finite, object_pairs_hook=_with_first_values)
     while position < len(source):
         try:
             value, end = decoder.raw_decode(source, position)

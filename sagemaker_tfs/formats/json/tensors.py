@@ -2,17 +2,16 @@
 
 import base64
 import json
-import math
 import struct
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import chain
 from typing import Any, TypeGuard
 
 import numpy as np
 
 from sagemaker_tfs.budget import UNMETERED, Meter, Scratch
-from sagemaker_tfs.errors import InvalidInput, Unimplemented, quoted
+from sagemaker_tfs.errors import InvalidInput, quoted
 from sagemaker_tfs.formats.json import memory
 from sagemaker_tfs.formats.json import syntax as json_syntax
 from sagemaker_tfs.formats.json.document import LAZY, LISTS, LongList, kind_of
@@ -23,9 +22,6 @@ from sagemaker_tfs.tensors import dtypes
 from sagemaker_tfs.tensors.dtypes import Array
 from sagemaker_tfs.tensors.signatures import TensorSpec
 
-# TF Serving's REST API wraps these round when out of range, and refuses those.
-WRAPPED_BY_TFS = frozenset({"int8", "int16", "uint8"})
-REFUSED_BY_TFS = frozenset({"float16", "bfloat16", "uint16", "complex64", "complex128"})
 _ALLOWED: dict[str, set[type]] = {
     "float": {float, int},
     "int": {int},
@@ -34,18 +30,7 @@ _ALLOWED: dict[str, set[type]] = {
 }
 _ONLY_LISTS = {list}
 # struct converts Python's numbers several times faster than NumPy does.
-STRUCT_CODES = {"float32": "f", "float64": "d", "int32": "i", "int64": "q"}
-_NUMPY_MAX_RANK = 64
-
-
-@dataclass(frozen=True)
-class Rules:
-    limits: Limits
-    like_tfs: bool = False  # keep TF Serving's quirks, for the embedded engine
-
-    @property
-    def max_rank(self) -> int:
-        return _NUMPY_MAX_RANK if self.like_tfs else dtypes.MAX_RANK
+_STRUCT_CODES = {"float32": "f", "float64": "d", "int32": "i", "int64": "q"}
 
 
 def is_b64(value: Any) -> TypeGuard[dict[str, str]]:
@@ -65,12 +50,12 @@ def to_bytes(value: str | dict[str, Any], name: str) -> bytes:
     raise InvalidInput(f'{name}: expected a string or {{"b64": "..."}}, got an object')
 
 
-def to_array(value: Any, spec: TensorSpec, rules: Rules) -> Array:
+def to_array(value: Any, spec: TensorSpec, limits: Limits) -> Array:
     if isinstance(value, NumberList):
-        return _from_text(value, spec, rules)
+        return _from_text(value, spec, limits)
     if isinstance(value, LongList):
-        parts = (to_array(batch, spec, rules) for batch in value.batches())
-        return join(parts, spec, rules, value.meter)
+        parts = (to_array(batch, spec, limits) for batch in value.batches())
+        return join(parts, spec, limits, value.meter)
     shape: list[int] = []
     level = [value]
     while len(level) == 1 and type(level[0]) is list:
@@ -80,18 +65,20 @@ def to_array(value: Any, spec: TensorSpec, rules: Rules) -> Array:
         level = list(chain.from_iterable(level))
     if not kinds.isdisjoint(LAZY):
         meter = next(item.meter for item in level if isinstance(item, LAZY))
-        items = join((_as_row(item, spec, rules) for item in level), spec, rules, meter)
+        items = join((_as_row(item, spec, limits) for item in level), spec, limits, meter)
         shape += items.shape[1:]
     elif list in kinds:
         raise _ragged(level, shape, f"input {spec.name!r}")
     else:
-        items = _leaves(level, kinds, spec, rules)
-    if len(shape) > dtypes.MAX_RANK or not 0 < items.size <= rules.limits.tensor_elements:
-        _count(shape, spec, rules)
+        items = _leaves(level, kinds, spec)
+    if len(shape) > dtypes.MAX_RANK or not 0 < items.size <= limits.tensor_elements:
+        _count(shape, spec, limits)
     return items.reshape(shape)
 
 
-def join(parts: Iterable[Array], spec: TensorSpec, rules: Rules, meter: Meter = UNMETERED) -> Array:
+def join(
+    parts: Iterable[Array], spec: TensorSpec, limits: Limits, meter: Meter = UNMETERED
+) -> Array:
     """Concatenate batches of rows, which must agree in shape."""
     kept: list[Array] = []
     rows = 0
@@ -102,7 +89,7 @@ def join(parts: Iterable[Array], spec: TensorSpec, rules: Rules, meter: Meter = 
                 f"{list(kept[0].shape[1:])}, but item {rows} has {list(part.shape[1:])}"
             )
         rows += len(part)
-        _count((rows, *part.shape[1:]), spec, rules)
+        _count((rows, *part.shape[1:]), spec, limits)
         if meter is not UNMETERED:
             meter.charge(memory.held_by(part), DECODING)
         kept.append(part)
@@ -113,31 +100,27 @@ def join(parts: Iterable[Array], spec: TensorSpec, rules: Rules, meter: Meter = 
         return np.concatenate(kept)
 
 
-def _as_row(value: Any, spec: TensorSpec, rules: Rules) -> Array:
+def _as_row(value: Any, spec: TensorSpec, limits: Limits) -> Array:
     """Its charge is handed back, since `join` charges for the rows that it keeps."""
     if not isinstance(value, LAZY):
-        array = to_array(value, spec, rules)
+        array = to_array(value, spec, limits)
     else:
         with Scratch(value.meter) as scratch:
-            array = to_array(replace(value, meter=scratch), spec, rules)
-    if array.ndim == _NUMPY_MAX_RANK:
-        _count((1, *array.shape), spec, rules)
+            array = to_array(replace(value, meter=scratch), spec, limits)
     return array[np.newaxis]
 
 
-def _count(shape: Sequence[int], spec: TensorSpec, rules: Rules) -> int:
-    if dtypes.MAX_RANK < len(shape) <= rules.max_rank:
-        shape = [math.prod(shape)]
-    return dtypes.element_count(f"input {spec.name!r}", shape, rules.limits.tensor_elements)
+def _count(shape: Sequence[int], spec: TensorSpec, limits: Limits) -> int:
+    return dtypes.element_count(f"input {spec.name!r}", shape, limits.tensor_elements)
 
 
-def _from_text(numbers: NumberList, spec: TensorSpec, rules: Rules) -> Array:
+def _from_text(numbers: NumberList, spec: TensorSpec, limits: Limits) -> Array:
     name = f"input {spec.name!r}"
-    _check_convertible(spec, rules)
-    if (whole := numbers.read_regular(spec.dtype, rules.limits.tensor_elements)) is not None:
+    _check_convertible(spec)
+    if (whole := numbers.read_regular(spec.dtype, limits.tensor_elements)) is not None:
         return whole
-    shape = numbers.shape(name, rules.max_rank)
-    count = _count(shape, spec, rules)
+    shape = numbers.shape(name)
+    count = _count(shape, spec, limits)
     numbers.meter.charge(count * spec.dtype.numpy.itemsize, DECODING)
     array = np.empty(count, spec.dtype.numpy)
     filled = 0
@@ -148,7 +131,7 @@ def _from_text(numbers: NumberList, spec: TensorSpec, rules: Rules) -> Array:
                 level = [json_syntax.loads(text, offset)]
                 for _ in shape:
                     level = list(chain.from_iterable(i if type(i) is list else [i] for i in level))
-                piece = _leaves(level, set(map(type, level)), spec, rules)
+                piece = _leaves(level, set(map(type, level)), spec)
             if filled + piece.size <= count:
                 array[filled : filled + piece.size] = piece
             filled += piece.size
@@ -157,16 +140,14 @@ def _from_text(numbers: NumberList, spec: TensorSpec, rules: Rules) -> Array:
     return array.reshape(shape)
 
 
-def _check_convertible(spec: TensorSpec, rules: Rules) -> None:
-    dtype = spec.dtype
-    if dtype.kind not in _ALLOWED or (rules.like_tfs and dtype.name in REFUSED_BY_TFS):
-        kind = Unimplemented if rules.like_tfs else InvalidInput
-        raise kind(f"input {spec.name!r} is {dtype.name}, which JSON cannot carry")
+def _check_convertible(spec: TensorSpec) -> None:
+    if spec.dtype.kind not in _ALLOWED:
+        raise InvalidInput(f"input {spec.name!r} is {spec.dtype.name}, which JSON cannot carry")
 
 
-def _leaves(values: list[Any], kinds: set[type], spec: TensorSpec, rules: Rules) -> Array:
+def _leaves(values: list[Any], kinds: set[type], spec: TensorSpec) -> Array:
     dtype = spec.dtype
-    if (code := STRUCT_CODES.get(dtype.name)) and kinds <= _ALLOWED[dtype.kind]:
+    if (code := _STRUCT_CODES.get(dtype.name)) and kinds <= _ALLOWED[dtype.kind]:
         array = np.empty(len(values), dtype.numpy)
         try:
             struct.Struct(f"{len(values)}{code}").pack_into(array.data, 0, *values)
@@ -174,15 +155,14 @@ def _leaves(values: list[Any], kinds: set[type], spec: TensorSpec, rules: Rules)
             pass  # NumPy rounds it to an infinity, or the error is put into words below
         else:
             return array
-    _check_convertible(spec, rules)
+    _check_convertible(spec)
     name = f"input {spec.name!r}"
     if not kinds <= _ALLOWED[dtype.kind]:
         wrong = next(value for value in values if type(value) not in _ALLOWED[dtype.kind])
         raise InvalidInput(f"{name}: expected {dtype.name} values, got {_shown(wrong)}")
     if dtype.kind == "string":
         return dtypes.strings([to_bytes(value, name) for value in values])
-    wraps = rules.like_tfs and dtype.name in WRAPPED_BY_TFS
-    wide = np.float64 if dtype.kind == "float" else np.int32 if wraps else dtype.numpy
+    wide = np.float64 if dtype.kind == "float" else dtype.numpy
     try:
         with np.errstate(over="ignore"):
             return np.array(values, wide).astype(dtype.numpy, copy=False)

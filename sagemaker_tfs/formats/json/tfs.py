@@ -1,23 +1,18 @@
 """TF Serving's JSON for predict, and the bare forms that /invocations also takes."""
 
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any, NamedTuple
 
-import orjson
-
-from sagemaker_tfs.errors import InvalidInput, Unimplemented, listed
+from sagemaker_tfs.errors import InvalidInput, listed
 from sagemaker_tfs.formats.json import memory
 from sagemaker_tfs.formats.json.document import LISTS, batches, first_item, kind_of, meter_of
 from sagemaker_tfs.formats.json.numbers import NumberList
 from sagemaker_tfs.formats.json.tensors import (
-    REFUSED_BY_TFS,
-    WRAPPED_BY_TFS,
-    Rules,
     is_b64,
     join,
     to_array,
 )
+from sagemaker_tfs.settings import Limits
 from sagemaker_tfs.tensors.dtypes import Array, Arrays
 from sagemaker_tfs.tensors.signatures import Signature
 
@@ -41,16 +36,8 @@ class LoneLine(NamedTuple):
 @dataclass(slots=True)
 class JsonRequest:
     document: Document
-    text: bytes = b""  # the body, if it plainly holds this document and so may be relayed
     line: LoneLine | None = None
     bare: Any = None  # the body's one value, if it was taken for one instance and may be a table
-
-    def name_signature(self, name: str) -> None:
-        if "signature_name" in self.document or not self.text:
-            self.text = b""
-        else:
-            self.text = self.text.replace(b"{", b'{"signature_name":%b,' % orjson.dumps(name), 1)
-        self.document["signature_name"] = name
 
 
 def as_document(value: Any) -> Document:
@@ -87,20 +74,11 @@ def depth(value: Any) -> int:
     return 1 + depth(first_item(value)) if isinstance(value, LISTS) else 0
 
 
-@lru_cache(maxsize=1024)
-def reads_alike_in_tfs(signature: Signature) -> bool:
-    """Say whether TF Serving's own REST API gives the answers that `decode` leads to."""
-    inputs = {spec.dtype.name for spec in signature.inputs.values()}
-    outputs = {spec.dtype.name for spec in signature.outputs.values()}
-    differs = inputs & WRAPPED_BY_TFS or (inputs | outputs) & REFUSED_BY_TFS
-    return not (differs or signature.traits.nests_outputs)
-
-
 def check_form(document: Document, signature: Signature) -> None:
     if not signature.inputs:
         raise InvalidInput(f"signature {signature.name!r} has no inputs, so only gRPC can call it")
     if ("instances" in document) == ("inputs" in document):
-        hint = "; 'examples' needs classify or regress" * ("examples" in document)
+        hint = "; 'examples' needs classify or regress" if "examples" in document else ""
         raise InvalidInput(
             f"expected exactly one of 'instances' and 'inputs', got {listed(document)}{hint}"
         )
@@ -113,34 +91,31 @@ def check_instances(instances: Any) -> None:
         raise InvalidInput("expected at least one instance, got an empty list")
 
 
-def decode(document: Document, signature: Signature, rules: Rules) -> Arrays:
+def decode(document: Document, signature: Signature, limits: Limits) -> Arrays:
     check_form(document, signature)
     if "inputs" in document:
-        return _from_columns(document["inputs"], signature, rules)
-    try:
-        return _from_rows(document["instances"], signature, rules)
-    except Unimplemented as error:  # TF Serving's status differs between the two formats
-        raise InvalidInput(str(error)) from None
+        return _from_columns(document["inputs"], signature, limits)
+    return _from_rows(document["instances"], signature, limits)
 
 
 def is_named(value: Any) -> bool:
     return type(value) is dict and not is_b64(value)
 
 
-def _from_columns(inputs: Any, signature: Signature, rules: Rules) -> Arrays:
+def _from_columns(inputs: Any, signature: Signature, limits: Limits) -> Arrays:
     if not is_named(inputs):
         spec = signature.only_input("'inputs' without names")
-        return {spec.name: to_array(inputs, spec, rules)}
+        return {spec.name: to_array(inputs, spec, limits)}
     if missing := signature.inputs.keys() - inputs.keys():
         raise InvalidInput(f"'inputs' lacks {listed(missing)}; got {listed(inputs)}")
-    return {name: to_array(inputs[name], spec, rules) for name, spec in signature.inputs.items()}
+    return {name: to_array(inputs[name], spec, limits) for name, spec in signature.inputs.items()}
 
 
-def _from_rows(instances: Any, signature: Signature, rules: Rules) -> Arrays:
+def _from_rows(instances: Any, signature: Signature, limits: Limits) -> Arrays:
     check_instances(instances)
     if not is_named(first_item(instances)):
         spec = signature.only_input("an instance without names")
-        return {spec.name: to_array(instances, spec, rules)}
+        return {spec.name: to_array(instances, spec, limits)}
     names = signature.inputs.keys()
     columns: dict[str, list[Array]] = {name: [] for name in names}
     seen, meter = 0, meter_of(instances)
@@ -153,32 +128,7 @@ def _from_rows(instances: Any, signature: Signature, rules: Rules) -> Arrays:
                 )
         seen += len(batch)
         for name, spec in signature.inputs.items():
-            columns[name].append(part := to_array([row[name] for row in batch], spec, rules))
+            columns[name].append(part := to_array([row[name] for row in batch], spec, limits))
             if type(instances) is not list:  # for the part, and for its share of the whole
                 meter.charge(memory.held_by(part) + part.nbytes, memory.DECODING)
-    return {name: join(columns.pop(name), spec, rules) for name, spec in signature.inputs.items()}
-
-
-def outline(document: Document, signature: Signature) -> dict[str, tuple[int, ...]] | None:
-    """Read the shapes off the first items alone. Return None if the names are not the inputs'."""
-    names = signature.inputs.keys()
-    rows: tuple[int, ...] = ()
-    value: Any = document.get("inputs")
-    if type(instances := document.get("instances")) is list and instances:
-        rows, value = (len(instances),), instances[0]
-    elif instances:  # too long to have been parsed yet
-        value = instances
-    if not is_named(value):
-        return {name: rows + _first_shape(value) for name in names} if len(names) == 1 else None
-    if value.keys() == names or (not rows and value.keys() >= names):
-        return {name: rows + _first_shape(value[name]) for name in names}
-    return None
-
-
-def _first_shape(value: Any) -> tuple[int, ...]:
-    shape: tuple[int, ...] = ()
-    while isinstance(value, LISTS):
-        items = value if type(value) is list else next(batches(value))
-        shape += (len(items),)
-        value = items[0] if items else None
-    return shape
+    return {name: join(columns.pop(name), spec, limits) for name, spec in signature.inputs.items()}

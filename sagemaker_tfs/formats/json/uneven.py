@@ -7,8 +7,9 @@ from sagemaker_tfs.errors import InvalidInput
 from sagemaker_tfs.formats.interface import Body
 from sagemaker_tfs.formats.json import memory
 from sagemaker_tfs.formats.json.document import LAZY, LISTS, batches, charge_for_all, meter_of
-from sagemaker_tfs.formats.json.tensors import Rules, to_array
+from sagemaker_tfs.formats.json.tensors import to_array
 from sagemaker_tfs.formats.options import filler
+from sagemaker_tfs.settings import Limits
 from sagemaker_tfs.tensors import columns, dtypes
 from sagemaker_tfs.tensors.columns import Ragged
 from sagemaker_tfs.tensors.dtypes import Array
@@ -16,9 +17,9 @@ from sagemaker_tfs.tensors.signatures import TensorSpec
 
 
 def to_column(value: Any, spec: TensorSpec, body: Body) -> Array | Ragged:
-    rules = Rules(body.limits)
+    limits = body.limits
     try:
-        return to_array(value, spec, rules)
+        return to_array(value, spec, limits)
     except InvalidInput:
         missing = body.options.table.missing
         may_differ = spec.shape is not None and (-1 in spec.shape[1:] or spec.shape == (-1,))
@@ -29,7 +30,7 @@ def to_column(value: Any, spec: TensorSpec, body: Body) -> Array | Ragged:
         batch = parsed(batch)
         if missing is not None:
             batch = _filled(batch, filler(spec.dtype, missing))
-        parts.append(part := _nested(batch, spec, rules, may_differ))
+        parts.append(part := _nested(batch, spec, limits, may_differ))
         count += (values := part.levels()[0] if isinstance(part, Ragged) else part).size
         meter_of(value).charge(memory.held_by(values) + 3 * part.nbytes, memory.DECODING)
         dtypes.element_count(f"input {spec.name!r}", [count], body.limits.tensor_elements)
@@ -57,11 +58,11 @@ def _filled(value: Any, stand_in: Any) -> Any:
     return stand_in if value is None else value
 
 
-def _nested(rows: list[Any], spec: TensorSpec, rules: Rules, may_differ: bool) -> Array | Ragged:
+def _nested(rows: list[Any], spec: TensorSpec, limits: Limits, may_differ: bool) -> Array | Ragged:
     try:
-        return to_array(rows, spec, rules)
+        return to_array(rows, spec, limits)
     except InvalidInput:
         if not may_differ or set(map(type, rows)) != {list}:
             raise
-    values = _nested(list(chain.from_iterable(rows)), spec, rules, may_differ)
+    values = _nested(list(chain.from_iterable(rows)), spec, limits, may_differ)
     return Ragged.from_lengths(values, list(map(len, rows)))

@@ -134,7 +134,7 @@ def _decode(
     else:
         if isinstance(tensor.data, NumberList) and tensor.data.slots != count:
             _check_count(name, shape, count, int(np.prod(tensor.data.shape(name))))
-        flat = json_tensors.to_array(tensor.data, sent, json_tensors.Rules(limits)).reshape(-1)
+        flat = json_tensors.to_array(tensor.data, sent, limits).reshape(-1)
     _check_count(name, shape, count, flat.size)
     if not count:
         meter.charge(footprint.of_empty(shape), f"the empty rows of {name}")

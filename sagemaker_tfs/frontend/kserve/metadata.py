@@ -4,9 +4,10 @@ from importlib.metadata import version as package_version
 from typing import Any
 
 from sagemaker_tfs.frontend.protocol import Resources
-from sagemaker_tfs.inference.backend import ModelVersion
+from sagemaker_tfs.inference import tfs_uri
 from sagemaker_tfs.inference.context import RequestContext
-from sagemaker_tfs.models.names import ModelRef, parse_version
+from sagemaker_tfs.inference.target import ModelVersion
+from sagemaker_tfs.models.names import ModelRef
 from sagemaker_tfs.tensors import signatures
 from sagemaker_tfs.tensors.signatures import DEFAULT_SIGNATURE, Signature, TensorSpec
 
@@ -20,7 +21,7 @@ _MOST_BATCH_SIZE = 2**31 - 1  # that the config can hold
 
 
 def model_ref(name: str, version: str | None) -> ModelRef:
-    return ModelRef(name, parse_version(version, "the model version") if version else None)
+    return tfs_uri.from_kserve(name, version).model
 
 
 def is_ready(resources: Resources, ref: ModelRef) -> bool:
@@ -73,7 +74,7 @@ def config(
 def _look_up(
     resources: Resources, ref: ModelRef, signature_name: str, context: RequestContext
 ) -> tuple[ModelVersion, Signature, list[int]]:
-    model = resources.inference.backend.metadata(ref, context)
+    model = resources.engines.metadata(ref, context)
     versions = sorted(resources.table().find(ref).versions)
     found = model.signatures
     usual = DEFAULT_SIGNATURE if DEFAULT_SIGNATURE in found else next(iter(found), "")

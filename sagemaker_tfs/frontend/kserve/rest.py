@@ -13,7 +13,7 @@ from sagemaker_tfs.formats.v2 import body as v2_body
 from sagemaker_tfs.frontend.kserve import metadata, repository, v1
 from sagemaker_tfs.frontend.kserve.metadata import model_ref
 from sagemaker_tfs.frontend.protocol import Lane, Request, Resources, Route, probe
-from sagemaker_tfs.inference import v2
+from sagemaker_tfs.inference import tfs_uri, v2
 from sagemaker_tfs.transport import compression
 from sagemaker_tfs.transport.replies import Reply, json_reply
 
@@ -77,15 +77,16 @@ def _index(resources: Resources, request: Request) -> Reply:
 
 
 def _infer(resources: Resources, request: Request, name: str, version: str | None = None) -> Reply:
-    inference, ref = resources.inference, model_ref(name, version)
+    inference, uri = resources.inference, tfs_uri.from_kserve(name, version)
     length = v2_body.header_length(
         request.environ.get("HTTP_INFERENCE_HEADER_CONTENT_LENGTH"), request.body
     )
-    limits, context = inference.rules.limits, request.context
+    limits, context = inference.limits, request.context
     parsed = inference.compute(
         length, lambda: v2_body.parse(request.body, length, limits, context), context
     )
-    body, json_bytes = v2.answer(inference, ref, parsed, request.context)
+    target = inference.target(uri, parsed.text_parameter("signature_name"), context)
+    body, json_bytes = v2.answer(inference, target, parsed, context)
     reply = Reply(body)
     if json_bytes is not None:
         reply.content_type = "application/octet-stream"

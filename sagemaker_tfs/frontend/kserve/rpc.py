@@ -12,7 +12,7 @@ from sagemaker_tfs.formats.v2.tensors import InferRequest, InputTensor
 from sagemaker_tfs.frontend.kserve import metadata, repository
 from sagemaker_tfs.frontend.kserve.metadata import model_ref
 from sagemaker_tfs.frontend.protocol import Resources
-from sagemaker_tfs.inference import v2
+from sagemaker_tfs.inference import tfs_uri, v2
 from sagemaker_tfs.inference.context import RequestContext
 from sagemaker_tfs.protos import kserve as pb
 from sagemaker_tfs.tensors import footprint
@@ -77,8 +77,9 @@ def _infer(
     resources: Resources, message: pb.ModelInferRequest, context: RequestContext
 ) -> pb.ModelInferResponse:
     request = _read(message)
-    ref = model_ref(message.model_name, message.model_version)
-    prediction = v2.infer(resources.inference, ref, request, context)
+    uri = tfs_uri.from_kserve(message.model_name, message.model_version)
+    target = resources.inference.target(uri, request.text_parameter("signature_name"), context)
+    prediction = v2.infer(resources.inference, target, request, context)
 
     def encode() -> pb.ModelInferResponse:
         response = pb.ModelInferResponse(

@@ -20,13 +20,13 @@ TARGET_MODEL = "HTTP_X_AMZN_SAGEMAKER_TARGET_MODEL"
 class _Choice(NamedTuple):
     """All that a request's headers decide."""
 
-    ref: ModelRef
+    uri: tfs_uri.TfsUri
     attributes: tfs_uri.Attributes
     entry: ModelEntry
     loaded_name: str
     script_hint: str
     reply_format: formats.Format
-    version: str  # that `ref` leads to, if there is one
+    version: str  # that `uri` leads to, if there is one
     is_split: bool  # by [traffic], so that the request's id picks the version
 
 
@@ -37,28 +37,28 @@ def invoke(resources: Resources, request: Request, name: str | None = None) -> R
     key = name, environ.get(scripted.ATTRIBUTES, ""), environ.get("HTTP_ACCEPT", "")
     choice: _Choice = table.memo.get(key) or table.remember(key, _choose(settings, table, *key))
     context = request.context
-    ref, attributes, entry, context.model, hint, reply_format, version, is_split = choice
-    if is_split:  # picked here, so that the URI which a script gets names it too
-        context.picked = ref, entry.resolve(ref, context.id)
-        version = str(context.picked[1])
+    uri, attributes, entry, context.model, hint, reply_format, version, is_split = choice
+    if is_split:
+        version = str(entry.resolve(uri.model, context.id))
         attributes = attributes._replace(model_version=version)
-    invocation = Invocation(resources, ref, attributes, context, hint)
+    if version and (is_split or entry.script):  # Every call for this request gets that version.
+        context.picked = uri.model, int(version)
+    invocation = Invocation(resources, uri, attributes, context, hint)
     try:
         if entry.script is None:
             return invocation.answer(request.body, environ.get("CONTENT_TYPE", ""), reply_format)
-        if attributes.model_version or attributes.model_label:  # as `rest_uri` then does
-            context.version = version
+        context.version, context.tfs_method = version, uri.method
         return scripted.answer(invocation, request, reply_format, entry, entry.script)
     except ModelFault as fault:
         raise fault.as_ours() from None
     except Exception as error:
         if settings.multi_model and getattr(error, "status", 500) in (404, 500, 503):
-            resources.table().find(ModelRef(ref.name))  # it may have been unloaded meanwhile
+            resources.table().find(ModelRef(uri.model.name))  # it may have been unloaded meanwhile
             if isinstance(error, NotFound):  # a 404 would make SageMaker load it again
                 raise InvalidInput(str(error)) from None
         raise
     finally:
-        if version := context.version or version:  # a script's own call to the engine sets none
+        if version := context.version or version:  # A body that cannot be read reaches none.
             context.reply_attributes = tfs_uri.reply_attributes(context.model, version)
 
 
@@ -66,14 +66,15 @@ def _choose(
     settings: Settings, table: ModelTable, name: str | None, header: str, accept: str
 ) -> _Choice:
     attributes = tfs_uri.parse(header)
-    ref = tfs_uri.model_ref(attributes, name, table)
+    uri = tfs_uri.from_attributes(attributes, name, table)
+    ref = uri.model
     reply_format = formats.for_reply(accept, settings.jsonlines_per_record)
     if own := table.models.get(ref.name):
         version, is_split = "", bool(own.weights) and ref == ModelRef(ref.name)
         with suppress(InvalidInput, NotFound):  # a script may not need it to exist
             version = str(own.resolve(ref))
         hint = own.script_hint
-        return _Choice(ref, attributes, own, own.name, hint, reply_format, version, is_split)
+        return _Choice(uri, attributes, own, own.name, hint, reply_format, version, is_split)
     # A script may give its own meaning to a model name that is not loaded.
     entry = table.models.get(table.default_model or "") or table.find(ModelRef(ref.name))
-    return _Choice(ref, attributes, entry, "", "", reply_format, "", False)
+    return _Choice(uri, attributes, entry, "", "", reply_format, "", False)

@@ -1,10 +1,10 @@
 """Answer a body from a model: read it by its format, run it, and write the reply's format."""
 
-from collections.abc import Callable, Hashable, Mapping
-from functools import lru_cache, partial
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import NamedTuple
 
-from sagemaker_tfs.errors import InvalidInput, NotFound, Unavailable, UnsupportedMedia, quoted
+from sagemaker_tfs.errors import InvalidInput, UnsupportedMedia, quoted
 from sagemaker_tfs.formats import examples
 from sagemaker_tfs.formats import lines as line_writer
 from sagemaker_tfs.formats import table as formats
@@ -13,84 +13,47 @@ from sagemaker_tfs.formats.table import JSON, JSON_LINES, Format
 from sagemaker_tfs.formats.v2 import body as v2_body
 from sagemaker_tfs.formats.v2.tensors import InferRequest
 from sagemaker_tfs.frontend.protocol import Resources
-from sagemaker_tfs.inference import answers, documents, loose_json, v2
-from sagemaker_tfs.inference.backend import Target
+from sagemaker_tfs.inference import example_methods, fitting, v2
 from sagemaker_tfs.inference.context import RequestContext
-from sagemaker_tfs.inference.shortcut import Shortcut
-from sagemaker_tfs.inference.tfs_uri import Attributes
-from sagemaker_tfs.models.names import ModelRef
+from sagemaker_tfs.inference.tfs_uri import Attributes, TfsUri
 from sagemaker_tfs.tensors.columns import flattened
 from sagemaker_tfs.tensors.signatures import Signature
 from sagemaker_tfs.transport.replies import Reply
-
-
-@lru_cache(maxsize=256)
-def _shortcut_for(content_type: str) -> Callable[..., bytes | None] | None:
-    row, parameters = formats.for_request(content_type)
-    if row is JSON:
-        return Shortcut.answer_json
-    is_plain = all(
-        (key, value.lower()) == ("charset", "utf-8") for key, value in parameters.items()
-    )
-    return Shortcut.answer_csv if row and row.media_type == "text/csv" and is_plain else None
 
 
 class Invocation(NamedTuple):
     """What a request chose. The body is passed apart, since a script may replace it."""
 
     resources: Resources
-    ref: ModelRef
+    uri: TfsUri
     attributes: Attributes
     context: RequestContext
     script_hint: str  # why a script that might have taken this body is not in use
 
     def answer(self, data: bytes, content_type: str, reply_format: Format) -> Reply:
-        if reply_format is JSON and (answer := _shortcut_for(content_type)):
-            found = self.resources.table().memo.get(key := (self.ref, self.attributes))
-            (shortcut,) = found or self._find_shortcut(key)
-            if shortcut and (content := answer(shortcut, data, self.context)):
-                return Reply(content)
         row, parameters = formats.for_request(content_type)
-        if row is None or not row.is_read:
+        if row is None or not (row.decode or row.parse):
             raise self._unsupported(content_type)
-        inference, body = self.resources.inference, self.body(data, parameters)
-        parse, decode, cost = row.parse, row.decode, row.cost(body)
-        result: Answer | bytes
-        lines = Lines()
-        if parse:
-            request = inference.compute(cost, lambda: parse(body), self.context)
-            if isinstance(request, InferRequest):
-                return self._answer_v2(request)
-            if not formats.writes_document(reply_format):
-                request.text = b""  # so that it is not relayed
-            result = loose_json.answer(inference, self.ref, request, body, self.context)
-        elif (serialized := row.examples) and body.method in ("classify", "regress"):
-            target = self.target(body)
-            found = inference.compute(
-                cost, lambda: examples.from_serialized(serialized(body), self.context), self.context
+        inference, context, body = (
+            self.resources.inference,
+            self.context,
+            self.body(data, parameters),
+        )
+        cost = row.cost(body)
+        if row.parse and (request := inference.compute(cost, partial(row.parse, body), context)):
+            return self._answer_v2(request)
+        assert row.decode
+        if body.method == "multi-inference" and body.parsed:
+            is_lines = reply_format.media_type == JSON_LINES.media_type
+            results = example_methods.multi_inference(
+                inference, self.uri, body.parsed.document, context
             )
-            result = self._run_examples(target, body, found)
+            return Reply(results, (JSON_LINES if is_lines else JSON).media_type)
+        if body.method in ("classify", "regress") and (body.parsed or row.examples):
+            answer, lines = self._run_examples(row, body, cost), Lines()
         else:
-            assert decode
-            result, lines = self.run(decode, body, cost, content_type)
-        return self.reply(result, reply_format, data if row.has_lines else None, lines)
-
-    def _find_shortcut(self, key: Hashable) -> tuple[Shortcut | None]:
-        inference, attributes = self.resources.inference, self.attributes
-        table = self.resources.table()
-        if attributes.signature_name or attributes.method not in (None, "predict"):
-            return table.remember(key, (None,))
-        try:
-            target = inference.default_target(self.ref, "", self.context)
-        except InvalidInput:  # the body may yet name a signature
-            return table.remember(key, (None,))
-        except (NotFound, Unavailable):  # which may pass, and a fault in the body comes first
-            return (None,)
-        finally:
-            self.context.version = ""  # a body that cannot be read has reached none
-        if int(attributes.model_version or target.model.version) != target.model.version:
-            return (None,)  # [traffic] has changed since it picked the version in the key
-        return table.remember(key, (Shortcut.of(inference, target),))
+            answer, lines = self.run(row.decode, body, cost, content_type)
+        return self.reply(answer, reply_format, data if row.has_lines else None, lines)
 
     def body(self, data: bytes, parameters: Mapping[str, str]) -> Body:
         settings, attributes = self.resources.settings, self.attributes
@@ -98,66 +61,68 @@ class Invocation(NamedTuple):
             data,
             settings.limits,
             parameters,
-            attributes.method or "predict",
+            self.uri.method,
             attributes.signature_name or "",
             attributes.image_scale,
             settings.jsonlines_per_record,
-            is_piece=settings.batch_transform,
+            settings.batch_transform,
             meter=self.context,
         )
-
-    def target(self, body: Body) -> Target:
-        return self.resources.inference.default_target(self.ref, body.signature_name, self.context)
 
     def run(
         self, decode: Callable[[Body, Signature], Inputs], body: Body, cost: int, content_type: str
     ) -> tuple[Answer, Lines]:
-        inference, target = self.resources.inference, self.target(body)
-        takes_features = body.method != "multi-inference" and target.signature.traits.features
-        if body.method != "predict" and not takes_features:
+        resources, uri, _, context, _ = self
+        inference = resources.inference
+        target = inference.default_target(uri, body.signature_name, context)
+        signature, is_predict = target.signature, uri.method == "predict"
+        if not is_predict and (uri.method == "multi-inference" or not signature.traits.features):
             raise InvalidInput(
-                f"tfs-method={body.method} takes JSON examples or serialized tf.Examples, "
+                f"tfs-method={uri.method} takes JSON examples or serialized tf.Examples, "
                 f"got {quoted(content_type)}"
             )
         body.options = target.options
-        inputs = inference.decode(target, partial(decode, body), cost, self.context)
-        if body.method == "predict":
-            return answers.predict(inference, target, inputs, self.context), inputs.lines
+        inputs = inference.decode(cost, partial(decode, body, signature), context)
+        if is_predict:
+            return inference.answer(target, inputs, context), inputs.lines
         (records,) = flattened(inputs.arrays).values()
-        found = inference.compute(
-            cost, lambda: examples.from_serialized(records.flat, self.context), self.context
+        data = inference.decode(
+            cost, lambda: examples.from_serialized(records.flat, context), context
         )
-        return answers.with_kept(self._run_examples(target, body, found), inputs), inputs.lines
+        answer = example_methods.answer(inference, uri, signature.name, data, context)
+        return fitting.with_kept(answer, inputs) if inputs.kept else answer, inputs.lines
 
-    def _run_examples(self, target: Target, body: Body, found: examples.Examples) -> Answer:
-        inference, name = self.resources.inference, target.signature.name
-        return documents.run_examples(inference, self.ref, body.method, name, found, self.context)
-
-    def _answer_v2(self, request: InferRequest) -> Reply:
-        inference = self.resources.inference
-        target = inference.default_target(
-            self.ref, request.text_parameter("signature_name"), self.context
-        )
-        request.parameters["signature_name"] = target.signature.name
-        reply, json_bytes = v2.answer(inference, self.ref, request, self.context)
-        return Reply(reply, v2_body.media_type(json_bytes))
-
-    def reply(
-        self, result: Answer | bytes, row: Format, request: bytes | None, lines: Lines
-    ) -> Reply:
-        if isinstance(result, bytes):
-            is_lines = row.media_type == JSON_LINES.media_type
-            return Reply(result, (JSON_LINES if is_lines else JSON).media_type)
+    def reply(self, answer: Answer, row: Format, request: bytes | None, lines: Lines) -> Reply:
         joining = Joining(request, lines) if self.resources.settings.batch_transform else None
         if joining and request and row.has_lines:
             self.context.charge(line_writer.peak_of_joining(request), "a line for each line")
         assert row.encode
-        write = partial(row.encode, Answer(result.form, result.arrays, self.context), joining)
+        write = partial(row.encode, answer, joining)
         least_cost = UNBOUNDED_COST if row.loads_to_write else 0
         written = self.resources.inference.encode(
-            result.arrays, write, self.context, row.peak_of_reply, least_cost
+            answer.arrays, write, self.context, row.peak_of_reply, least_cost
         )
         return Reply(written, row.media_type)
+
+    def _run_examples(self, row: Format, body: Body, cost: int) -> Answer:
+        """Classify or regress a body that holds examples, as JSON or serialized."""
+        inference, context = self.resources.inference, self.context
+        signature = inference.default_target(self.uri, body.signature_name, context).signature
+
+        def decode() -> examples.Examples:
+            if row.examples:
+                return examples.from_serialized(row.examples(body), context)
+            return examples.from_json(body.parsed.document, signature.traits.features, context)
+
+        data = inference.decode(cost, decode, context)
+        return example_methods.answer(inference, self.uri, signature.name, data, context)
+
+    def _answer_v2(self, request: InferRequest) -> Reply:
+        inference, uri = self.resources.inference, TfsUri(self.uri.model)
+        name = request.text_parameter("signature_name")
+        target = inference.default_target(uri, name, self.context)
+        reply, json_bytes = v2.answer(inference, target, request, self.context)
+        return Reply(reply, v2_body.media_type(json_bytes))
 
     def _unsupported(self, content_type: str) -> UnsupportedMedia:
         name = content_type.partition(";")[0].strip().lower()

@@ -19,7 +19,7 @@ from sagemaker_tfs.inference.context import ENCODE
 from sagemaker_tfs.models.names import ModelRef
 from sagemaker_tfs.scripts import wire
 from sagemaker_tfs.scripts.client import Exchange
-from sagemaker_tfs.state.table import EngineAddress, ModelEntry, ScriptAddress
+from sagemaker_tfs.state.table import ModelEntry, ScriptAddress
 from sagemaker_tfs.tensors.casting import cast
 from sagemaker_tfs.tensors.columns import Column, Ragged, Records, Sparse
 from sagemaker_tfs.tensors.signatures import Signature
@@ -37,41 +37,33 @@ def answer(
     entry: ModelEntry,
     script: ScriptAddress,
 ) -> Reply:
-    resources = invocation.resources
-    # An engine knows nothing of our batches, of weights, or of models that have yet to load.
-    needs_worker = resources.settings.batching or entry.weights or resources.settings.on_demand
-    stand_in = resources.scripts.stand_in if needs_worker else None
-    engine = stand_in() if stand_in else resources.engines.lend(entry)  # the script may call it
+    fields = _context_fields(invocation, request, entry)
+    predict = partial(_predict, invocation)
+    exchange = invocation.resources.scripts.open(script, request.context, predict)
     try:
-        fields = _context_fields(invocation, request, engine)
-        exchange = resources.scripts.open(script, request.context, partial(_predict, invocation))
-        try:
-            body = request.body if script.reads_body else b""
-            message = exchange.invoke(fields, engine.serial, body)
-        except BaseException:
-            exchange.close()
-            raise
-    finally:
-        if not stand_in:
-            resources.engines.give_back(engine)
+        message = exchange.invoke(fields, request.body if script.reads_body else b"")
+    except BaseException:
+        exchange.close()
+        raise
     return _finish(invocation, request, reply_format, exchange, message)
 
 
-def _context_fields(
-    invocation: Invocation, request: Request, engine: EngineAddress
-) -> list[object]:
-    settings, attributes, environ = (
-        invocation.resources.settings,
-        invocation.attributes,
-        request.environ,
-    )
+def _context_fields(invocation: Invocation, request: Request, entry: ModelEntry) -> list[object]:
+    resources, uri, attributes, context, _ = invocation
+    settings, environ = resources.settings, request.environ
+    rest_port, grpc_port = resources.scripts.proxy_ports()
+    exact = uri.at(context.picked[1]) if context.picked else None
+    # As on AWS, `rest_uri` adds no version of its own, unless a later call could get another.
+    if exact and uri.model.version is None and (settings.watch or attributes.model_version):
+        uri = exact
+    may_differ = settings.watch or len(entry.versions) > 1
     return [
-        invocation.ref.name if settings.loads_on_request else attributes.model_name,
+        uri.model.name if settings.loads_on_request else attributes.model_name,
         attributes.model_version,
         attributes.method,
-        tfs_uri.rest_uri(engine.rest_port, invocation.ref.name, attributes),
-        str(engine.grpc_port),
-        None,  # the script's process opens the channel
+        uri.url(rest_port),
+        str(grpc_port),
+        exact.path if exact and may_differ else "",  # The script's process makes a channel of it.
         environ.get(ATTRIBUTES),
         environ.get("CONTENT_TYPE") or JSON.media_type,
         environ.get("HTTP_ACCEPT") or JSON.media_type,
@@ -150,21 +142,24 @@ def _predict(
     signature: str | None,
 ) -> dict[str, Any]:
     """Serve `context.predict`."""
-    ref = ModelRef(name or invocation.ref.name, version, label)
+    requested = invocation.uri.model
+    ref = ModelRef(name or requested.name, version, label)
     if name is None:
         signature = signature or invocation.attributes.signature_name
-        ref = invocation.ref if version is None and label is None else ref
+        ref = requested if version is None and label is None else ref
     inference, context = invocation.resources.inference, invocation.context
     own = context.model, context.version
     try:
-        target = inference.default_target(ref, signature or "", context)
+        target = inference.default_target(tfs_uri.TfsUri(ref), signature or "", context)
     finally:
-        if ref.name != own[0] != "":  # the request stays its own model's, in the reply and the log
+        if ref.name != own[0] != "":  # The reply and the log name the request's own model.
             context.model, context.version = own
     body = invocation.body(b"", {})
-    inputs = inference.decode(target, partial(_decode, given, body), _cost(given), context)
+    inputs = inference.decode(
+        _cost(given), partial(_decode, given, body, target.signature), context
+    )
     inputs.form = inputs.form or "columns"
-    outputs, _ = fitting.run(inference, target, inputs, context)
+    outputs = fitting.run(inference, target, inputs, context)[0].arrays
     return inference.encode(
         outputs, lambda: {n: _for_script(c) for n, c in outputs.items()}, context
     )

@@ -19,6 +19,8 @@ from opentelemetry.sdk.trace import TracerProvider
 from sagemaker_tfs.frontend.protocol import Route
 from sagemaker_tfs.frontend.telemetry.tracing import TracedContext
 from sagemaker_tfs.inference.context import STAGES, RequestContext
+from sagemaker_tfs.inference.tfs_uri import TfsUri
+from sagemaker_tfs.models.names import ModelRef
 
 _FLUSH_SECONDS = 2.0
 _LONGEST_TEXT = 256  # of a client's
@@ -129,6 +131,9 @@ def _own_attributes(context: TracedContext) -> _Attributes:
         attributes["sagemaker_tfs.model.name"] = context.model
     if context.version:
         attributes["sagemaker_tfs.model.version"] = context.version
+        if context.tfs_method:
+            uri = TfsUri(ModelRef(context.model, int(context.version)), context.tfs_method)
+            attributes["sagemaker_tfs.tfs_uri"] = uri.path
     if context.has_more_laps:
         attributes["sagemaker_tfs.stages_truncated"] = True
     return attributes

@@ -1,4 +1,4 @@
-"""TF Serving's own API, which the workers and the embedded engine both serve."""
+"""TF Serving's own API, over REST and gRPC."""
 
 from sagemaker_tfs.frontend.protocol import Protocol
 from sagemaker_tfs.frontend.tfs import rest, rpc

@@ -1,1 +1,1 @@
-"""A worker's Backend: relay, gRPC, balancing and batching towards the engines."""
+"""A worker's gRPC client of the engines: it resolves versions, balances, and waits for loads."""

@@ -1,6 +1,7 @@
 """Blocking gRPC calls to one engine, with grpcio."""
 
 from typing import TypeVar
+from urllib.parse import quote
 
 import grpc
 from google.protobuf.message import Message
@@ -11,7 +12,7 @@ from sagemaker_tfs.models.names import ModelRef
 from sagemaker_tfs.protos import serving
 from sagemaker_tfs.tensors import tensor_proto
 from sagemaker_tfs.tensors.dtypes import Arrays
-from sagemaker_tfs.transport.grpc_client import loopback_channel
+from sagemaker_tfs.transport.grpc_client import local_channel
 
 PATHS = {
     method.name: f"/{service.full_name}/{method.name}"
@@ -27,8 +28,8 @@ _Reply = TypeVar("_Reply", bound=Message)
 
 
 class EngineChannel:
-    def __init__(self, port: int) -> None:
-        self._channel = loopback_channel(port, *_OPTIONS)
+    def __init__(self, socket_path: str) -> None:
+        self._channel = local_channel(f"unix:{quote(socket_path)}", *_OPTIONS)
         self._methods: dict[str, grpc.UnaryUnaryMultiCallable[bytes, bytes]] = {
             name: self._channel.unary_unary(path) for name, path in PATHS.items()
         }
@@ -44,9 +45,6 @@ class EngineChannel:
         """`head` is the serialized request without its inputs."""
         request = tensor_proto.append_map(head, serving.PredictRequest.INPUTS_FIELD_NUMBER, inputs)
         return self.send("Predict", request, timeout)
-
-    def close(self) -> None:
-        self._channel.close()
 
     def send(self, method: str, request: bytes, timeout: float) -> bytes:
         try:

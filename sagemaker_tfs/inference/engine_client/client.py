@@ -1,4 +1,4 @@
-"""The Backend that workers use: it resolves versions in the table and calls the engines."""
+"""Resolve a TFS URI's version in the model table, and make its gRPC call to an engine."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -9,32 +9,35 @@ from google.protobuf.message import Message
 from sagemaker_tfs.budget import TOO_SMALL_TO_COUNT
 from sagemaker_tfs.errors import InvalidInput, Unavailable
 from sagemaker_tfs.formats.options import NO_OPTIONS
-from sagemaker_tfs.inference import tfs_uri
-from sagemaker_tfs.inference.backend import (
-    ModelVersion,
-    PredictCall,
-    Prediction,
-    explain,
-    first_task,
-)
-from sagemaker_tfs.inference.context import MODEL, RequestContext
+from sagemaker_tfs.inference.context import DECODE, MODEL, RequestContext
 from sagemaker_tfs.inference.engine_client import predicts
 from sagemaker_tfs.inference.engine_client.balancing import Balancer
 from sagemaker_tfs.inference.engine_client.link import Link
-from sagemaker_tfs.models.names import ModelRef
+from sagemaker_tfs.inference.target import (
+    ModelVersion,
+    PredictCall,
+    Prediction,
+)
+from sagemaker_tfs.inference.tfs_uri import TfsUri
+from sagemaker_tfs.models.names import ModelRef, first_task
 from sagemaker_tfs.protos import serving
 from sagemaker_tfs.state.counters import InFlight
-from sagemaker_tfs.state.table import EngineAddress, ModelEntry, ModelTable, SharedTable
+from sagemaker_tfs.state.table import ModelEntry, ModelTable, SharedTable
 from sagemaker_tfs.tensors import footprint, signatures
+from sagemaker_tfs.tensors.dtypes import Arrays
+from sagemaker_tfs.tensors.signatures import Signature
 from sagemaker_tfs.transport.loop_grpc import LARGEST_REQUEST
-from sagemaker_tfs.transport.pool import Lost, NotSent
 from sagemaker_tfs.transport.threads import Threads
+from sagemaker_tfs.transport.unix_sockets import Lost, NotSent
 
-_NEARLY_ALL = 0.9
 _COPYING_IS_QUICKER = 32  # times, for each byte, than serializing
-_LARGE_REPLY = 256 * 1024  # of JSON, which an engine is slow to write
 _T = TypeVar("_T")
 _Reply = TypeVar("_Reply", bound=Message)
+_EXAMPLE_REPLIES: dict[str, type[Message]] = {
+    "classify": serving.ClassificationResponse,
+    "regress": serving.RegressionResponse,
+    "multi-inference": serving.MultiInferenceResponse,
+}
 
 
 def no_engine(entry: ModelEntry) -> Unavailable:
@@ -42,18 +45,15 @@ def no_engine(entry: ModelEntry) -> Unavailable:
 
 
 class EngineClient:
-    def __init__(
-        self, shared: SharedTable, in_flight: InFlight, threads: int, max_relayed: int
-    ) -> None:
+    def __init__(self, shared: SharedTable, in_flight: InFlight, threads: int) -> None:
         self._shared = shared
         self._in_flight = in_flight
         self._balancer = Balancer(in_flight)
         self._threads = Threads(threads)
-        self._max_relayed, self._relayed = max_relayed, 0
         self._table = ModelTable()
         self._links: dict[int, Link] = {}
         self._versions: dict[int, ModelVersion] = {}
-        self._tenants: Counter[int] = Counter()  # how many models each engine has
+        self._model_counts: Counter[int] = Counter()  # how many models each engine has
         shared.on_change = self._forget_what_is_gone
 
     def table(self) -> ModelTable:
@@ -98,7 +98,7 @@ class EngineClient:
             listed.options or NO_OPTIONS,
         )
         if listed.serial not in _serials(self.table().models.get(entry.name)):
-            return model  # it went meanwhile, so nothing would remove it again
+            return model  # It was unloaded meanwhile, so a cached copy would never be removed.
         return self._versions.setdefault(listed.serial, model)
 
     def status(self, ref: ModelRef, context: RequestContext) -> serving.GetModelStatusResponse:
@@ -108,10 +108,11 @@ class EngineClient:
         return self._call(entry, "GetModelStatus", request, serving.GetModelStatusResponse, context)
 
     def predict(self, call: PredictCall, context: RequestContext) -> Prediction:
-        ref, model, signature = call.target
+        uri, model, signature = call.target
+        ref = uri.model
         entry = self.table().find(ref)  # engines may have come and gone since it was resolved
         if model.engine_batches and any(array.shape[:1] == (0,) for array in call.inputs.values()):
-            raise InvalidInput(  # it would hang, and then fail the next request
+            raise InvalidInput(  # TF Serving would hang on it, and then fail the next request.
                 "expected at least one row, since the engine has --enable_batching; got none"
             )
         version = model.version
@@ -130,71 +131,22 @@ class EngineClient:
         if signature.name in model.stateful:
             context.has_changed_state = True
         try:
-            reply = self._on_engine(entry, Link.call, "Predict", request, context)
+            reply = self._on_engine(entry, uri.rpc, request, context)
         except InvalidInput as error:
-            raise explain(error, signature, call.inputs) from None
+            raise _explained(error, signature, call.inputs) from None
         if len(reply) <= TOO_SMALL_TO_COUNT:
             return predicts.read(reply, version)
         prediction = self._computed(len(reply), context, predicts.read, reply, version)
         context.drop_reply(len(reply))
         return prediction
 
-    def classify(
-        self, request: serving.ClassificationRequest, context: RequestContext
-    ) -> serving.ClassificationResponse:
-        entry = self._pin(request.model_spec, context)
-        return self._call(entry, "Classify", request, serving.ClassificationResponse, context)
-
-    def regress(
-        self, request: serving.RegressionRequest, context: RequestContext
-    ) -> serving.RegressionResponse:
-        entry = self._pin(request.model_spec, context)
-        return self._call(entry, "Regress", request, serving.RegressionResponse, context)
-
-    def multi_inference(
-        self, request: serving.MultiInferenceRequest, context: RequestContext
-    ) -> serving.MultiInferenceResponse:
-        entry = self._pin(first_task(request), context)
-        return self._call(entry, "MultiInference", request, serving.MultiInferenceResponse, context)
-
-    def may_relay(self, model: ModelVersion, size: int, context: RequestContext) -> bool:
-        """REST carries no deadline: the engine gives a whole new one once a thread is free."""
-        return (
-            self._relayed < self._max_relayed
-            and context.deadline - context.mark > _NEARLY_ALL * context.timeout
-            and size < model.lessons.too_large_to_relay
-            and not model.engine_batches
-        )
-
-    def relay(
-        self, model: ModelVersion, method: str, body: bytes, context: RequestContext
-    ) -> bytes:
-        path = tfs_uri.rest_path(model.name, model.version, None, method).encode()
-        entry = self.table().find(model.ref)
-        if model.stateful:
-            context.has_changed_state = True
-        self._relayed += 1
-        try:
-            reply = self._on_engine(entry, Link.post, path, body, context)
-        finally:
-            context.when_settled(self._end_relay)
-        if len(reply) > _LARGE_REPLY:
-            model.lessons.too_large_to_relay = len(body) * _LARGE_REPLY / len(reply)
-        return reply
-
-    def _end_relay(self) -> None:
-        self._relayed -= 1
-
-    def lend(self, entry: ModelEntry) -> EngineAddress:
-        """Pick an engine for a script to call, and count it as busy until `give_back`."""
-        if not entry.engines:
-            raise no_engine(entry)
-        engine = self._balancer.ranked(entry.engines)[0]
-        self._in_flight.add(engine.serial, 1)
-        return engine
-
-    def give_back(self, engine: EngineAddress) -> None:
-        self._in_flight.add(engine.serial, -1)
+    def run_examples(self, uri: TfsUri, request: Any, context: RequestContext) -> Any:
+        """Send the request message of a classify, regress or multi-inference URI."""
+        spec = first_task(request) if uri.method == "multi-inference" else request.model_spec
+        context.tfs_method = uri.method
+        context.lap(DECODE)
+        entry, spec.version.value = self._resolve(uri.model, context)
+        return self._call(entry, uri.rpc, request, _EXAMPLE_REPLIES[uri.method], context)
 
     def connect(self, entry: ModelEntry, context: RequestContext) -> None:
         """Do beforehand what would otherwise slow the first request."""
@@ -207,15 +159,13 @@ class EngineClient:
         entry = self.table().find(ref)
         context.model = entry.name
         version = entry.resolve(ref, context.id)
-        if (picked := context.picked) and picked[0] == ref and picked[1] in entry.versions:
-            version = picked[1]  # though the weights may have changed since
+        if context.picked and ref.version is None:
+            named, picked = context.picked
+            # A request keeps its version, though the weights or labels may have changed since.
+            if ref in (named, ModelRef(named.name)) and picked in entry.versions:
+                version = picked
         context.version = str(version)
         return entry, version
-
-    def _pin(self, spec: serving.ModelSpec, context: RequestContext) -> ModelEntry:
-        """Name the version, so that one the engines are still loading is not picked."""
-        entry, spec.version.value = self._resolve(ModelRef.of(spec), context)
-        return entry
 
     def _call(
         self,
@@ -227,7 +177,7 @@ class EngineClient:
     ) -> _Reply:
         message = self._computed(context.body_bytes, context, request.SerializeToString)
         entry = self.table().models.get(entry.name, entry)  # it may have moved meanwhile
-        answer = self._on_engine(entry, Link.call, method, message, context)
+        answer = self._on_engine(entry, method, message, context)
         return self._computed(len(answer), context, reply.FromString, answer)
 
     def _computed(
@@ -238,19 +188,14 @@ class EngineClient:
         return self._threads.run(lambda: work(*arguments), context)
 
     def _on_engine(
-        self,
-        entry: ModelEntry,
-        send: Callable[[Link, _T, bytes, RequestContext], bytes],
-        method: _T,
-        request: bytes,
-        context: RequestContext,
+        self, entry: ModelEntry, method: str, request: bytes, context: RequestContext
     ) -> bytes:
         for engine in self._balancer.ranked(entry.engines):
             if (link := self._links.get(engine.serial)) is None:
                 link = self._links[engine.serial] = Link(engine, self._threads)
             self._in_flight.add(engine.serial, 1)
             try:
-                return send(link, method, request, context)
+                return link.call(method, request, context)
             except NotSent:
                 continue
             except Lost:
@@ -264,17 +209,28 @@ class EngineClient:
         raise no_engine(entry)
 
     def _forget_what_is_gone(self, old: ModelEntry | None, new: ModelEntry | None) -> None:
-        self._tenants.update(engine.serial for engine in (new.engines if new else ()))
+        self._model_counts.update(engine.serial for engine in (new.engines if new else ()))
         if old is None:
             return
         for serial in _serials(old) - _serials(new):
             self._versions.pop(serial, None)
         for engine in old.engines:
-            self._tenants[engine.serial] -= 1
-            if not self._tenants[engine.serial]:
-                del self._tenants[engine.serial]
-                for serial in self._links.keys() - self._tenants.keys():
+            self._model_counts[engine.serial] -= 1
+            if not self._model_counts[engine.serial]:
+                del self._model_counts[engine.serial]
+                for serial in self._links.keys() - self._model_counts.keys():
                     self._links.pop(serial).close()
+
+
+def _explained(error: InvalidInput, signature: Signature, inputs: Arrays) -> InvalidInput:
+    """Put a shape that differs from the declared one before the graph's own complaint."""
+    for name, array in inputs.items():
+        if not (spec := signature.inputs[name]).fits(array.shape):
+            return type(error)(
+                f"input {name!r} expects shape {list(spec.shape or ())}, "
+                f"got {list(array.shape)}. The model said: {error}"
+            )
+    return error
 
 
 def _serials(entry: ModelEntry | None) -> set[int]:

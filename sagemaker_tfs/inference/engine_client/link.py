@@ -4,12 +4,10 @@ from functools import cached_property
 
 from sagemaker_tfs.errors import ServingError
 from sagemaker_tfs.inference.context import RequestContext
-from sagemaker_tfs.inference.engine_client import relay
 from sagemaker_tfs.inference.engine_client.channel import PATHS, EngineChannel
 from sagemaker_tfs.models import faults
 from sagemaker_tfs.state.table import EngineAddress
 from sagemaker_tfs.transport.loop_grpc import LARGEST_REQUEST, LoopChannel
-from sagemaker_tfs.transport.pool import Pool
 from sagemaker_tfs.transport.threads import Threads
 
 
@@ -17,24 +15,20 @@ class Link:
     """Its calls raise NotSent only for a request that cannot have run."""
 
     def __init__(self, address: EngineAddress, threads: Threads) -> None:
-        self._port = address.grpc_port
+        self._socket_path = address.socket
         self._threads = threads
-        self._on_loop = LoopChannel(address.grpc_port)
-        self._pool = Pool(("127.0.0.1", address.rest_port))
-
-    def post(self, path: bytes, body: bytes, context: RequestContext) -> bytes:
-        return relay.post(self._pool, path, body, context)
+        self._on_loop = LoopChannel(address.socket)
 
     def call(self, method: str, request: bytes, context: RequestContext) -> bytes:
         if len(request) > LARGEST_REQUEST:
-            return self.call_in_thread(method, request, context)
+            return self._call_in_thread(method, request, context)
         try:
             return self._on_loop.call(PATHS[method], request, context)
         except ServingError as error:
             raise faults.recognise(error) from None
 
-    def call_in_thread(self, method: str, request: bytes, context: RequestContext) -> bytes:
-        self._on_loop.connect()  # which shows whether the engine is there, as grpcio cannot
+    def _call_in_thread(self, method: str, request: bytes, context: RequestContext) -> bytes:
+        self._on_loop.connect()  # This shows whether the engine is there, which grpcio cannot.
         channel = self._grpcio
         context.charge(len(request), "the request to the engine")
         reply = self._threads.run(
@@ -47,8 +41,7 @@ class Link:
     def close(self) -> None:
         """Calls in progress still finish, so grpcio's channel is only dropped."""
         self._on_loop.close()
-        self._pool.close()
 
     @cached_property
     def _grpcio(self) -> EngineChannel:
-        return EngineChannel(self._port)
+        return EngineChannel(self._socket_path)

@@ -21,7 +21,7 @@ from gevent.event import Event
 from sagemaker_tfs import errors
 from sagemaker_tfs.state.control import SOCKET_NAME
 from sagemaker_tfs.transport.messages import Peer
-from sagemaker_tfs.transport.pool import NotSent, Pool
+from sagemaker_tfs.transport.unix_sockets import NotSent, connect
 
 _Key = tuple[Literal["hold", "versions"], str]
 _MAY_WAIT_SECONDS = 0.5
@@ -43,7 +43,7 @@ class _Question:
 
 class Loads:
     def __init__(self, folder: Path) -> None:
-        self._pool = Pool(str(folder / SOCKET_NAME))
+        self._path = str(folder / SOCKET_NAME)
         self._questions: dict[_Key, _Question] = {}
 
     def wait_for(self, name: str, pin: Callable[[], object], holds_others: bool) -> None:
@@ -95,7 +95,7 @@ class Loads:
 
     def _exchange(self, command: str, name: str, on_success: Callable[[list[int]], None]) -> None:
         """`on_success` is called while the connection is still open."""
-        connection = self._pool.take()
+        connection = connect(self._path)
         try:
             peer = Peer(connection)
             peer.send(command, name)
@@ -106,4 +106,4 @@ class Loads:
                 raise error
             on_success(*rest)
         finally:
-            self._pool.give_back(connection, reusable=False)
+            connection.close()

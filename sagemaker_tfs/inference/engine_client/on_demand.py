@@ -1,4 +1,4 @@
-"""The Backend under --on-demand: a request loads the models that it names, and pins them."""
+"""The client under --on-demand: a request loads the models that it names, and pins them."""
 
 from collections.abc import Callable
 from functools import partial
@@ -26,7 +26,7 @@ _SCANS_OF_REST = 10  # so that listing takes at most a tenth of a worker's time
 
 class OnDemandClient(EngineClient):
     def __init__(self, settings: Settings, folder: Path, in_flight: InFlight, threads: int) -> None:
-        super().__init__(SharedTable(folder), in_flight, threads, settings.max_relayed)
+        super().__init__(SharedTable(folder), in_flight, threads)
         assert settings.on_demand
         self._repository = ModelRepository(settings.model_dir)
         self._listing, self._names, self._names_expire = Semaphore(), list[str](), 0.0

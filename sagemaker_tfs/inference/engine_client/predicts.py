@@ -2,7 +2,7 @@
 
 from functools import lru_cache
 
-from sagemaker_tfs.inference.backend import PredictCall, Prediction
+from sagemaker_tfs.inference.target import PredictCall, Prediction
 from sagemaker_tfs.models.names import ModelRef
 from sagemaker_tfs.protos import serving
 from sagemaker_tfs.protos.packed import PackedReply

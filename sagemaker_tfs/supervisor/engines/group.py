@@ -83,7 +83,7 @@ class EngineGroup:
         except ServingError:
             if before:
                 self.keep_only(before)
-            else:  # at once, or another load would send it again
+            else:  # It is forgotten at once, so that no other load sends it again.
                 self._forget(model.name)
             raise
 

@@ -11,7 +11,6 @@ from sagemaker_tfs.supervisor.engines.process import Died, EngineProcess
 from sagemaker_tfs.supervisor.lifecycle.staging import StagedModel
 from sagemaker_tfs.supervisor.processes.keeper import Keeper
 from sagemaker_tfs.supervisor.workspace import Workspace
-from sagemaker_tfs.transport import ports
 
 log = logging.getLogger(__name__)
 
@@ -31,15 +30,14 @@ class EngineKeeper(Keeper):
         self._assignment = assignment
         self._models = models
         self._on_failure = on_failure
-        self._leases: list[ports.Lease] = []
         self._silent_seconds = 0.0
         self.process: EngineProcess | None = None
 
     def launch(self) -> None:
-        # The same ports again, for scripts that kept an address.
-        self._leases = self._leases or self._lease()
+        if self.process:
+            self.process.remove_socket()
         models = self._models()
-        self.process = self._spawn(self._leases, models)
+        self.process = self._spawn(models)
         self.child = self.process.child
         self.process.wait_until_started(models)
         self._silent_seconds = 0.0
@@ -85,16 +83,12 @@ class EngineKeeper(Keeper):
         if self.process:
             self._wait_until_idle(self.process)
         self.stop()
-        for lease in self._leases:
-            lease.release()
+        if self.process:
+            self.process.remove_socket()
         shutil.rmtree(self._folder, ignore_errors=True)
 
-    def _lease(self) -> list[ports.Lease]:
-        settings = self.workspace.settings
-        return ports.lease_pair(settings.safe_ports, (settings.port, settings.grpc_port))
-
-    def _spawn(self, leases: list[ports.Lease], models: list[StagedModel]) -> EngineProcess:
-        return EngineProcess(self.workspace, self._assignment, leases, models, self._folder)
+    def _spawn(self, models: list[StagedModel]) -> EngineProcess:
+        return EngineProcess(self.workspace, self._assignment, models, self._folder)
 
     def _replace(self, old: EngineProcess) -> str | None:
         """A stuck engine still serves, so it goes only when its successor is ready."""
@@ -102,22 +96,17 @@ class EngineKeeper(Keeper):
         if self.workspace.program.kind == "neuron":  # two processes cannot hold the same cores
             return problem
         log.error("%s %s; starting its replacement", self.name, problem)
-        leases: list[ports.Lease] = []
         try:
-            leases, models = self._lease(), self._models()
-            new = self._spawn(leases, models)
+            new = self._spawn(models := self._models())
             new.wait_until_started(models)
             self.process, self.child = new, new.child
-            self._leases, leases = leases, self._leases
             self.workspace.restarts[self.kind] += 1
             self.workspace.publish()
             self._wait_until_idle(old)
             old.child.stop()
+            old.remove_socket()
         except (SetupError, OSError):
             return problem
-        finally:
-            for lease in leases:
-                lease.release()
         return "was stopped" if self._stopping.is_set() else None
 
     def _wait_until_idle(self, process: EngineProcess) -> None:

@@ -1,7 +1,6 @@
 """Choose the engine program and write its command line. Only this differs between engines."""
 
 import importlib.util
-import logging
 import os
 import shutil
 import sys
@@ -14,16 +13,14 @@ from sagemaker_tfs.settings import Settings, Variables
 from sagemaker_tfs.supervisor.engines import cuda, devices
 from sagemaker_tfs.supervisor.engines.devices import Assignment
 from sagemaker_tfs.supervisor.processes.children import Children
-from sagemaker_tfs.transport.ports import USUAL_RANGE
 
-log = logging.getLogger(__name__)
-_HELP_SECONDS = 10.0
 _BINARIES = {
     "tfs": ("tensorflow_model_server",),
     "neuron": ("tensorflow_model_server_neuron", "tensorflow_model_server_neuronx"),
 }
 _OWN_FLAGS = (
     "port",
+    "grpc_socket_path",
     "rest_api_port",
     "model_config_file",
     "enable_serialization_as_tensor_content",
@@ -70,30 +67,8 @@ def choose(settings: Settings) -> Program:
     return Program("embedded", (sys.executable, "-P", *entry))
 
 
-def warn_of_open_ports(program: Program, settings: Settings) -> None:
-    """TF Serving listens on every address, and has no flag to change that."""
-    if program.kind == "embedded" or settings.host in ("0.0.0.0", "::"):
-        return
-    ports = settings.safe_ports or USUAL_RANGE
-    log.warning(
-        "--host is %s, but TF Serving opens its own ports on every address, and whoever reaches "
-        "them can run and replace the models. Block ports %d-%d with a firewall, or use Docker",
-        settings.host,
-        ports[0],
-        ports[-1],
-    )
-
-
 def assign(program: Program, settings: Settings, children: Children) -> list[Assignment]:
-    """Return each engine's devices, and the flags that depend on this machine or this program."""
-    assignments = _assign_devices(program, settings, children)
-    if not _may_have_profiler(program, children):
-        return assignments
-    # Whoever reaches the gRPC port could start it, and have it write files.
-    return [replace(each, flags=(*each.flags, "--enable_profiler=false")) for each in assignments]
-
-
-def _assign_devices(program: Program, settings: Settings, children: Children) -> list[Assignment]:
+    """Return each engine's devices, and the flags that depend on this machine."""
     engine = settings.engine
     if program.kind == "neuron":
         return devices.share_neuron_cores(Variables(os.environ), engine.count)
@@ -103,33 +78,21 @@ def _assign_devices(program: Program, settings: Settings, children: Children) ->
     return [replace(share, expects_gpu=cuda.expects_use(gpus)) for share in shares]
 
 
-def _may_have_profiler(program: Program, children: Children) -> bool:
-    if program.kind == "embedded":
-        return False
-    try:
-        usage = children.run([*program.command, "--help"], _HELP_SECONDS, echo=False).output()
-    except SetupError:  # an unknown flag costs only a complaint
-        return True
-    return any("--enable_profiler" in line for line in usage)
-
-
-def flags(
-    settings: Settings, ports: tuple[int, int], config: Path, batching: Path | None
-) -> list[str]:
+def flags(settings: Settings, socket_path: str, config: Path, batching: Path | None) -> list[str]:
     """Every flag here exists in TF Serving 2.10, where the Neuron build is frozen."""
     # TensorFlow sizes its pools by the host's cores, whatever the container's quota.
     quota = settings.cpus if settings.cpus < (os.cpu_count() or 1) else 0
     at_once = settings.workers * settings.max_running
     values: dict[str, object] = {
-        "port": ports[0],
-        "rest_api_port": ports[1],
+        # TF Serving would listen on every address, and whoever reached it could replace the models.
+        "port": 0,
+        "rest_api_port": 0,
+        "grpc_socket_path": socket_path,
         "model_config_file": config,
         "max_num_load_retries": 0,  # the default takes five minutes to report a broken model
         "allow_version_labels_for_unavailable_models": "true",
-        "rest_api_timeout_in_ms": max(round(settings.timeout * 1000), 1),
         # Calls beyond this quota are refused, not queued. Threads start only when needed.
         "grpc_max_threads": 2 * at_once + 64,
-        "rest_api_num_threads": max(4 * settings.cpus, settings.workers * settings.max_relayed + 2),
         "tensorflow_intra_op_parallelism": settings.engine.intra_op_threads or quota,
         "tensorflow_inter_op_parallelism": settings.engine.inter_op_threads
         or (quota and max(quota, 2)),
@@ -141,9 +104,9 @@ def flags(
 
 def environment(settings: Settings, assignment: Assignment) -> dict[str, str]:
     defaults = {"OMP_NUM_THREADS": "1"}
-    if settings.loads_on_request:  # or the first engine would take all of a GPU's memory
+    if settings.loads_on_request:  # The first engine would otherwise take all of a GPU's memory.
         defaults["TF_FORCE_GPU_ALLOW_GROWTH"] = "true"
-    if assignment.expects_gpu:  # or the embedded engine would hide why it gave up on the GPU
+    if assignment.expects_gpu:  # The embedded engine would otherwise hide why it used no GPU.
         defaults["TF_CPP_MIN_LOG_LEVEL"] = "0"
     merged = {**defaults, **os.environ, **assignment.environment}
     return {name: value for name, value in merged.items() if value is not None}

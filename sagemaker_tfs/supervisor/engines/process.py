@@ -22,7 +22,6 @@ from sagemaker_tfs.supervisor.engines import cuda, launch, warm_up
 from sagemaker_tfs.supervisor.engines.devices import Assignment
 from sagemaker_tfs.supervisor.lifecycle.staging import StagedModel
 from sagemaker_tfs.supervisor.workspace import Workspace
-from sagemaker_tfs.transport.ports import Lease
 
 log = logging.getLogger(__name__)
 _POLL_SECONDS = 0.025
@@ -54,14 +53,15 @@ class EngineProcess:
         self,
         workspace: Workspace,
         assignment: Assignment,
-        leases: list[Lease],
         models: Collection[StagedModel],
         folder: Path,
     ) -> None:
         self._settings = settings = workspace.settings
-        self.address = EngineAddress(next(workspace.serials), leases[1].port, leases[0].port)
+        serial = next(workspace.serials)
+        # The socket is not in the engine's own folder, since its path must be short.
+        self.address = EngineAddress(serial, str(workspace.folder / f"{serial}.grpc"))
         self.is_stuck = False  # a reload hung, so every later one would wait behind it
-        self._channel = EngineChannel(self.address.grpc_port)
+        self._channel = EngineChannel(self.address.socket)
         self._reloading = threading.Lock()
         self._failed_before: set[tuple[str, int]] = set()
         self._config = engine_config.server_config([model.config() for model in models])
@@ -70,7 +70,7 @@ class EngineProcess:
         if settings.engine.batches and settings.batching:
             batching = folder / "batching.config"
             engine_config.write(batching, engine_config.batching_parameters(settings.batching))
-        flags = launch.flags(settings, (leases[0].port, leases[1].port), config, batching)
+        flags = launch.flags(settings, self.address.socket, config, batching)
         command = [
             *workspace.program.command,
             *flags,
@@ -88,11 +88,10 @@ class EngineProcess:
     def wait_until_started(self, models: Collection[StagedModel]) -> None:
         allowed = self._settings.load_timeout * max(len(models), 1) + _PROGRAM_START_SECONDS
         try:
-            for port in (self.address.grpc_port, self.address.rest_port):
-                for _ in self._polls(
-                    allowed, "the engine did not load its models and open its ports"
-                ):
-                    with suppress(OSError), socket.create_connection(("127.0.0.1", port), 1):
+            for _ in self._polls(allowed, "the engine did not load its models and start to listen"):
+                with socket.socket(socket.AF_UNIX) as probe:
+                    probe.setblocking(False)
+                    if not probe.connect_ex(self.address.socket):
                         break
             for model in models:
                 self._wait_until_available(model, model.versions)
@@ -103,6 +102,9 @@ class EngineProcess:
             for model in models:
                 message = model.in_users_terms(message)
             raise errors.SetupError(message) from None
+
+    def remove_socket(self) -> None:
+        Path(self.address.socket).unlink(missing_ok=True)
 
     def reconfigure(self, wanted: Callable[[], list[StagedModel]]) -> None:
         """Send the list as it is once our turn comes, so that waiting loads share one reload."""
@@ -126,7 +128,7 @@ class EngineProcess:
                 self.child.exited.wait(_DYING_SECONDS)
                 raise self._died() from None
             except errors.ServingError as error:
-                if error.code != "UNKNOWN":  # which is a failed load; its status says whose
+                if error.code != "UNKNOWN":  # UNKNOWN is a failed load, which its status reports.
                     raise
             self._config = config
 

@@ -17,7 +17,6 @@ from sagemaker_tfs.supervisor.lifecycle.catalog import Served
 from sagemaker_tfs.supervisor.lifecycle.staging import StagedModel
 from sagemaker_tfs.supervisor.processes.script_group import ScriptGroup
 from sagemaker_tfs.supervisor.workspace import Workspace
-from sagemaker_tfs.transport import ports
 
 # A model of this many engines' size gets its own, so that an unload returns all of it at once.
 _LARGE = 4
@@ -313,8 +312,6 @@ class Hosts:
     def _start_empty(self, host: Host) -> None:
         try:
             host.group.start()
-        except ports.NoFreePorts as error:
-            raise errors.OutOfResources(str(error)) from None
         except errors.SetupError as error:
             raise NoEngine(f"cannot start an engine: {error}") from None
         self._empty_size = self._empty_size or host.group.memory()
@@ -322,10 +319,8 @@ class Hosts:
     def _start(self, host: Host, models: list[StagedModel]) -> None:
         try:
             host.group.start(models)
-        except BaseException as error:
+        except BaseException:
             host.group.stop()
-            if isinstance(error, ports.NoFreePorts):
-                raise errors.OutOfResources(str(error)) from None
             raise
 
     def _remove_if_last(self, host: Host, name: str) -> bool:

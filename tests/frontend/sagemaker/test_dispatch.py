@@ -9,7 +9,6 @@ from sagemaker_tfs.frontend.sagemaker import dispatch
 from sagemaker_tfs.inference.context import RequestContext
 from sagemaker_tfs.settings import Variables
 from sagemaker_tfs.state.table import (
-    EngineAddress,
     ModelEntry,
     ModelTable,
     ScriptAddress,
@@ -19,21 +18,18 @@ from sagemaker_tfs.state.table import (
 
 
 def table_numbered(number):
-    engine, script = EngineAddress(number, 1, 2), ScriptAddress((str(number),), reads_body=True)
-    entry = ModelEntry("m", "", {1: VersionEntry(1, frozenset())}, {}, (engine,), False, script, "")
+    script, versions = ScriptAddress((str(number),), True), {number: VersionEntry(1, frozenset())}
+    entry = ModelEntry("m", "", versions, {}, (), False, script, "")
     return ModelTable("serving", None, {"m": entry}, "m")
 
 
 def open_exchange(script, context, predict):
-    """The reply names the script's process and the engine that it was given."""
-
-    def invoke(fields, engine, body):
-        return "reply", (int(script.sockets[0]), engine), None, None
-
-    return Mock(invoke=invoke)
+    """The reply names the script's process and the version that the request was given."""
+    reply = "reply", (int(script.sockets[0]), context.picked[1]), None, None
+    return Mock(invoke=lambda fields, body: reply)
 
 
-def test_a_script_and_its_engine_come_from_one_table_and_not_an_earlier_requests(tmp_path):
+def test_a_script_and_its_version_come_from_one_table_and_not_an_earlier_requests(tmp_path):
     shared, numbers, published = SharedTable(tmp_path), itertools.count(1), []
 
     def table():
@@ -41,10 +37,9 @@ def test_a_script_and_its_engine_come_from_one_table_and_not_an_earlier_requests
         shared.publish(table_numbered(published[-1]))
         return shared.current()
 
-    engines = Mock(lend=lambda entry: entry.engines[0], table=table)
-    scripts = Mock(open=open_exchange, stand_in=None)
-    resources = Resources(settings.load(Variables({})), table, None, engines, scripts, None)
+    scripts = Mock(open=open_exchange, proxy_ports=lambda: (1, 2))
+    resources = Resources(settings.load(Variables({})), table, None, None, scripts, None)
     for _ in range(3):
         published.clear()
-        script, engine = dispatch.invoke(resources, Request({}, b"", RequestContext(60))).body
-        assert script == engine and script in published
+        script, version = dispatch.invoke(resources, Request({}, b"", RequestContext(60))).body
+        assert script == version and script in published

@@ -15,7 +15,7 @@ from tests.support.servers import DATA, MODELS, Server, copy_model, eventually, 
 
 
 @pytest.fixture(scope="module")
-def relaying(tmp_path_factory):
+def server(tmp_path_factory):
     root = copy_model(".", tmp_path_factory.mktemp("models") / "all")
     write(root / "affine/labels.json", '{"stable": 1}')
     write(root / "code/predict.py", "")
@@ -27,23 +27,16 @@ def relaying(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def decoding():
-    variables = {"SAGEMAKER_TFS_RELAY_MAX_BYTES": 0, "SAGEMAKER_TFS_JSONLINES_PER_RECORD": "true"}
+def batch_server():
+    variables = {"SAGEMAKER_TFS_JSONLINES_PER_RECORD": "true"}
     with Server(
         MODELS, SAGEMAKER_TFS_ACCESS_LOG="emf", SAGEMAKER_BATCH="true", **variables
     ).ready() as server:
         yield server
 
 
-def test_corpus_by_relay(relaying):
-    assert replay(DATA / "sagemaker.jsonl", relaying.url) == (57, 57)
-
-
-def test_corpus_by_decoding(serve):
-    assert replay(DATA / "sagemaker.jsonl", serve(MODELS, SAGEMAKER_TFS_RELAY_MAX_BYTES=0).url) == (
-        57,
-        57,
-    )
+def test_corpus(serve):
+    assert replay(DATA / "sagemaker.jsonl", serve(MODELS).url) == (57, 57)
 
 
 @pytest.mark.parametrize(
@@ -69,22 +62,22 @@ def test_corpus_by_decoding(serve):
         (None, b'\xef\xbb\xbf{"instances": [2]}', {"predictions": [4.0]}),
     ],
 )
-def test_bodies_with_no_content_type(relaying, attributes, body, expected):
-    assert relaying.invoke(body, attributes=attributes).json() == expected
+def test_bodies_with_no_content_type(server, attributes, body, expected):
+    assert server.invoke(body, attributes=attributes).json() == expected
 
 
-def test_a_second_document_is_not_silently_lost(relaying):
-    assert relaying.invoke('{"instances": [1]}\n{"instances": [2]}').status_code == 400
+def test_a_second_document_is_not_silently_lost(server):
+    assert server.invoke('{"instances": [1]}\n{"instances": [2]}').status_code == 400
 
 
 @pytest.mark.parametrize(
     "name", ["../affine", "affine:predict?", "affine%2fversions%2f1", "affine#", "a b"]
 )
-def test_a_name_reaches_no_other_path(relaying, name):
-    assert relaying.invoke([[1]], attributes=f"tfs-model-name={name}").status_code in (400, 404)
+def test_a_name_reaches_no_other_path(server, name):
+    assert server.invoke([[1]], attributes=f"tfs-model-name={name}").status_code in (400, 404)
 
 
-def test_chunked_gzip_and_large_bodies(relaying):
+def test_chunked_gzip_and_large_bodies(server):
     rows = np.arange(40_000).reshape(-1, 4) % 7
     expected = (rows @ [[1, 0.5], [2, 0.25], [3, -1], [4, 0]]).tolist()
     body = json.dumps({"instances": rows.tolist()}).encode()
@@ -93,73 +86,73 @@ def test_chunked_gzip_and_large_bodies(relaying):
         (gzip.compress(body), {"Content-Encoding": "gzip"}),
         ("\n".join(map(json.dumps, rows.tolist())), {}),
     ):
-        reply = relaying.invoke(data, attributes="tfs-model-name=tabular", headers=headers)
+        reply = server.invoke(data, attributes="tfs-model-name=tabular", headers=headers)
         assert reply.json() == {"predictions": expected}
 
 
-def test_bodies_over_the_limit(relaying):
+def test_bodies_over_the_limit(server):
     megabyte = bytes(1 << 20)
     for data, headers in (
         (megabyte * 41, {}),
         (iter([megabyte] * 41), {}),
         (gzip.compress(megabyte * 41), {"Content-Encoding": "gzip"}),
     ):
-        reply = relaying.invoke(data, headers=headers)
+        reply = server.invoke(data, headers=headers)
         assert (reply.status_code, "MAX_BODY_MB" in reply.json()["error"]) == (413, True)
     spaces = [b" " * (1 << 20)] * 35
-    assert relaying.invoke(iter([b"[[2]", *spaces, b"]"])).json() == {"predictions": [[4.0]]}
+    assert server.invoke(iter([b"[[2]", *spaces, b"]"])).json() == {"predictions": [[4.0]]}
 
 
-def test_reply_formats(relaying, decoding):
+def test_reply_formats(server, batch_server):
     body, model = "id,city,age\n1,Oslo,30\n\n2,Rome,41\n", "tfs-model-name=customers"
-    assert relaying.invoke(body, "text/csv", model, "text/csv").text == "0,1,15.0\n-1,2,20.5\n"
-    whole = relaying.invoke(body, "text/csv", model, "application/jsonlines")
+    assert server.invoke(body, "text/csv", model, "text/csv").text == "0,1,15.0\n-1,2,20.5\n"
+    whole = server.invoke(body, "text/csv", model, "application/jsonlines")
     assert whole.headers["Content-Type"] == "application/jsonlines"
     assert "\n" not in whole.text and len(whole.json()["predictions"]) == 2
-    assert decoding.invoke([[2], [4]], accept="application/jsonlines").text == "[4.0]\n[5.0]\n"
-    assert relaying.invoke([[2]], accept="text/html, text/csv;q=0.9, */*;q=0.1").text == "4.0\n"
+    assert batch_server.invoke([[2], [4]], accept="application/jsonlines").text == "[4.0]\n[5.0]\n"
+    assert server.invoke([[2]], accept="text/html, text/csv;q=0.9, */*;q=0.1").text == "4.0\n"
     arrays = np.load(
-        io.BytesIO(relaying.invoke(body, "text/csv", model, "application/x-npz").content)
+        io.BytesIO(server.invoke(body, "text/csv", model, "application/x-npz").content)
     )
     assert arrays["key"].tolist() == [1, 2]
-    assert relaying.invoke(body, "text/csv", model, "application/x-npy").status_code == 406
+    assert server.invoke(body, "text/csv", model, "application/x-npy").status_code == 406
 
 
-def test_batch_transform_joins_line_for_line(decoding):
+def test_batch_transform_joins_line_for_line(batch_server):
     expected = {"MaxConcurrentTransforms": 1, "MaxPayloadInMB": 6}
-    assert decoding.get("/execution-parameters").json() == expected
+    assert batch_server.get("/execution-parameters").json() == expected
     body = "id,city,age\n1,Oslo,30\n\n2,Rome,41\n"
-    reply = decoding.invoke(body, "text/csv", "tfs-model-name=customers", "text/csv")
+    reply = batch_server.invoke(body, "text/csv", "tfs-model-name=customers", "text/csv")
     assert reply.text == "city_index,key,score\n0,1,15.0\n\n-1,2,20.5\n"
     image = json.dumps(np.ones((8, 8, 3)).tolist())
     kind = "application/jsonlines"
-    assert decoding.invoke(image, kind, "tfs-model-name=image", kind).text == "[1.0,1.0,1.0]\n"
+    assert batch_server.invoke(image, kind, "tfs-model-name=image", kind).text == "[1.0,1.0,1.0]\n"
 
 
-def test_one_csv_column_reaches_a_model_that_needs_a_matrix(relaying):
-    assert relaying.invoke("1\n2", "text/csv", "tfs-model-name=matrix").json() == {
+def test_one_csv_column_reaches_a_model_that_needs_a_matrix(server):
+    assert server.invoke("1\n2", "text/csv", "tfs-model-name=matrix").json() == {
         "predictions": [[2], [4]]
     }
 
 
-def test_errors_lead_with_the_cause(relaying):
+def test_errors_lead_with_the_cause(server):
     model = "tfs-model-name=tabular"
     for reply in (
-        relaying.invoke({"instances": [[1, 2, 3]]}, attributes=model),
-        relaying.invoke(npy(np.ones((1, 3))), "application/x-npy", model),
-        relaying.invoke(npz(np.ones((1, 3))), "application/x-npz", model),
+        server.invoke({"instances": [[1, 2, 3]]}, attributes=model),
+        server.invoke(npy(np.ones((1, 3))), "application/x-npy", model),
+        server.invoke(npz(np.ones((1, 3))), "application/x-npz", model),
     ):
         assert reply.json()["error"].startswith(
             "input 'features' expects shape [-1, 4], got [1, 3]"
         )
-    error = relaying.invoke("x", "application/pdf").json()["error"]
+    error = server.invoke("x", "application/pdf").json()["error"]
     assert "text/csv" in error and "image/jpeg" in error and "code/predict.py" in error
-    assert "code/predict.py" in relaying.log
-    assert (relaying.get("/invocations").status_code, relaying.get("/nope").status_code) == (
+    assert "code/predict.py" in server.log
+    assert (server.get("/invocations").status_code, server.get("/nope").status_code) == (
         405,
         404,
     )
-    assert relaying.post("/ping").status_code == 200
+    assert server.post("/ping").status_code == 200
 
 
 def exchange(server, *pieces):
@@ -172,19 +165,19 @@ def exchange(server, *pieces):
         return replies + connection.makefile("rb").read()
 
 
-def test_http_as_clients_speak_it(relaying):
+def test_http_as_clients_speak_it(server):
     head, close = (
         b"POST /invocations HTTP/1.1\r\nHost: x\r\nContent-Length: 1\r\n",
         b"Connection: close\r\n",
     )
-    pipelined = exchange(relaying, head + b"\r\n2" + head + close + b"\r\n4")
+    pipelined = exchange(server, head + b"\r\n2" + head + close + b"\r\n4")
     assert re.findall(rb"\[(\d)\.0", pipelined) == [b"4", b"5"]
-    waited = exchange(relaying, head + close + b"Expect: 100-continue\r\n\r\n", b"2")
+    waited = exchange(server, head + close + b"Expect: 100-continue\r\n\r\n", b"2")
     assert waited.startswith(b"HTTP/1.1 100") and b"[4.0" in waited
     upgrade = b"Connection: Upgrade, close\r\nUpgrade: h2c\r\n\r\n2"
-    assert b"[4.0" in exchange(relaying, head + upgrade)
-    assert b"[4.0" in exchange(relaying, head.replace(b"1.1", b"1.0") + b"\r\n2")
-    assert exchange(relaying, b"HEAD /ping HTTP/1.0\r\n\r\n").endswith(b"\r\n\r\n")
+    assert b"[4.0" in exchange(server, head + upgrade)
+    assert b"[4.0" in exchange(server, head.replace(b"1.1", b"1.0") + b"\r\n2")
+    assert exchange(server, b"HEAD /ping HTTP/1.0\r\n\r\n").endswith(b"\r\n\r\n")
     for request, status in (
         (b"not http\r\n\r\n", b"400"),
         (head + b"Transfer-Encoding: chunked\r\n\r\n0\r\n\r\n", b"400"),
@@ -192,38 +185,40 @@ def test_http_as_clients_speak_it(relaying):
         (head + b"X: " + b"x" * 100_000, b"431"),
         (head.replace(b": 1\r", b": 99999999999\r") + b"\r\n", b"413"),
     ):
-        reply = exchange(relaying, request)
+        reply = exchange(server, request)
         assert reply.split()[1] == status and b'{"error":' in reply
 
 
-def test_no_front_end_process_imports_tensorflow(relaying):
-    relaying.predict([1])
-    others = set(relaying.family()) - set(relaying.engines())
-    assert set(relaying.workers()) <= others
-    for pid in (relaying.process.pid, *(process.pid for process in others)):
+def test_no_front_end_process_imports_tensorflow(server):
+    server.predict([1])
+    others = set(server.family()) - set(server.engines())
+    assert set(server.workers()) <= others
+    for pid in (server.process.pid, *(process.pid for process in others)):
         with open(f"/proc/{pid}/maps") as maps:
             assert "libtensorflow" not in maps.read()
 
 
-def test_the_summary_has_a_curl_line_that_works(relaying):
-    assert "model: affine, versions 1, 2, stable=1 (the default model)" in relaying.log
-    (line,) = re.findall(r"try: (.*)", relaying.log)
+def test_the_summary_has_a_curl_line_that_works(server):
+    assert "model: affine, versions 1, 2, stable=1 (the default model)" in server.log
+    (line,) = re.findall(r"try: (.*)", server.log)
     assert json.loads(subprocess.check_output(line, shell=True, timeout=30)) == {"outputs": [[3.0]]}
 
 
-def test_logs_and_timing(relaying, decoding):
+def test_logs_and_timing(server, batch_server):
     headers = {"X-Amzn-SageMaker-Inference-Id": 'id" status=1'}
-    reply = relaying.invoke('["a-secret"]', headers=headers)
+    reply = server.invoke('["a-secret"]', headers=headers)
     assert re.findall(r"(\w+);dur=", reply.headers["Server-Timing"]) == [
         "queue",
         "decode",
         "model",
         "encode",
     ]
-    eventually(lambda: r'id="id\" status=1" POST /invocations status=400' in relaying.log)
-    assert "a-secret" not in relaying.log
-    decoding.invoke([[1]], headers={"X-Amzn-SageMaker-Inference-Id": "abc-1"})
-    (line,) = eventually(lambda: [line for line in decoding.log.splitlines() if "abc-1" in line])
+    eventually(lambda: r'id="id\" status=1" POST /invocations status=400' in server.log)
+    assert "a-secret" not in server.log
+    batch_server.invoke([[1]], headers={"X-Amzn-SageMaker-Inference-Id": "abc-1"})
+    (line,) = eventually(
+        lambda: [line for line in batch_server.log.splitlines() if "abc-1" in line]
+    )
     record = json.loads(line)
     (directive,) = record["_aws"]["CloudWatchMetrics"]
     assert {metric["Name"] for metric in directive["Metrics"]} | set(
@@ -232,11 +227,11 @@ def test_logs_and_timing(relaying, decoding):
     assert (record["model"], record["version"], record["status"]) == ("affine", "2", 200)
 
 
-def test_clients_cannot_create_label_values(relaying):
-    relaying.invoke([[1]], attributes="tfs-model-name=invented")
-    relaying.invoke([[1]], attributes="tfs-model-version=987654")
-    requests.get(f"{relaying.url}/v1/models/invented", timeout=10)
-    relaying.get("/invented")
-    text = relaying.get("/metrics").text
+def test_clients_cannot_create_label_values(server):
+    server.invoke([[1]], attributes="tfs-model-name=invented")
+    server.invoke([[1]], attributes="tfs-model-version=987654")
+    requests.get(f"{server.url}/v1/models/invented", timeout=10)
+    server.get("/invented")
+    text = server.get("/metrics").text
     assert "invented" not in text and 'version="987654"' not in text
-    assert relaying.metric("requests_total", model="", status="404") >= 3
+    assert server.metric("requests_total", model="", status="404") >= 3

@@ -5,12 +5,11 @@ from types import SimpleNamespace
 import pytest
 
 from sagemaker_tfs.errors import NotFound
-from sagemaker_tfs.formats.json.tensors import Rules
 from sagemaker_tfs.frontend.protocol import Request
 from sagemaker_tfs.frontend.sagemaker import dispatch, scripted
-from sagemaker_tfs.inference.backend import ModelVersion, Prediction
 from sagemaker_tfs.inference.context import RequestContext
-from sagemaker_tfs.inference.inference import Inference
+from sagemaker_tfs.inference.path import Inference
+from sagemaker_tfs.inference.target import ModelVersion, Prediction
 from sagemaker_tfs.settings import Limits
 from sagemaker_tfs.state.table import ModelEntry, ModelTable, SharedTable, VersionEntry
 from tests.support.samples import signature
@@ -23,7 +22,7 @@ class Worker:
 
     def __init__(self, folder):
         self.supervisor, self.table = SharedTable(folder), SharedTable(folder).current
-        self.inference = Inference(self, Rules(Limits()))
+        self.inference = Inference(self, Limits())
         self.settings = SimpleNamespace(
             multi_model=False, jsonlines_per_record=False, batch_transform=False, limits=Limits()
         )

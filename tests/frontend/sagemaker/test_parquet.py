@@ -12,7 +12,7 @@ from sagemaker_tfs.formats.arrow import FILE, PARQUET, STREAM
 from sagemaker_tfs.formats.interface import Answer, Lines
 from sagemaker_tfs.frontend.sagemaker.invocation import Invocation
 from sagemaker_tfs.inference.context import RequestContext
-from sagemaker_tfs.inference.inference import Inference
+from sagemaker_tfs.inference.path import Inference
 from tests.support.arrow import read, written
 from tests.support.servers import Server, copy_model, run_command, write
 

@@ -13,7 +13,7 @@ import grpc
 import pytest
 import requests
 
-from sagemaker_tfs.frontend.telemetry import tracing
+from sagemaker_tfs.frontend.telemetry import tracer_setup
 from sagemaker_tfs.protos import health, kserve
 from tests.support.collector import Collector
 from tests.support.servers import MODELS, Server, copy_model, eventually, without, write
@@ -92,6 +92,7 @@ def test_a_request_continues_its_trace_with_a_span_for_each_stage(server, collec
         "http.response.status_code": 200,
         "sagemaker_tfs.model.name": "slow",
         "sagemaker_tfs.model.version": "1",
+        "sagemaker_tfs.tfs_uri": "/v1/models/slow/versions/1:predict",
     }
     assert expected.items() <= whole.attributes.items()
     assert whole.resource["service.name"] == "sagemaker-tfs"
@@ -268,8 +269,10 @@ def test_what_leaves_tracing_off(monkeypatch, collector, variables, warning):
     for name, value in ({"OTEL_EXPORTER_OTLP_ENDPOINT": collector.http_url} | variables).items():
         monkeypatch.setenv(name, value)
     lines = []
-    monkeypatch.setattr(tracing.log, "warning", lambda text, *values: lines.append(text % values))
-    assert tracing.start(reports=True) is None
+    monkeypatch.setattr(
+        tracer_setup.log, "warning", lambda text, *values: lines.append(text % values)
+    )
+    assert tracer_setup.start(reports=True) is None
     assert [warning in line for line in lines] == ([True] if warning else [])
 
 

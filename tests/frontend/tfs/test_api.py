@@ -14,12 +14,11 @@ from tensorflow_serving.apis import (
     prediction_service_pb2_grpc,
 )
 
-from sagemaker_tfs.formats.json.tensors import Rules
 from sagemaker_tfs.frontend.tfs import rpc as tfs_grpc
-from sagemaker_tfs.inference.backend import ModelVersion
 from sagemaker_tfs.inference.context import RequestContext
 from sagemaker_tfs.inference.engine_client.client import EngineClient
-from sagemaker_tfs.inference.inference import Inference
+from sagemaker_tfs.inference.path import Inference
+from sagemaker_tfs.inference.target import ModelVersion
 from sagemaker_tfs.protos import health, serving
 from sagemaker_tfs.settings import Limits
 from sagemaker_tfs.state.counters import InFlight
@@ -79,19 +78,20 @@ def test_fields_that_we_do_not_know_survive_forwarding():
     engine = grpc.server(ThreadPoolExecutor(1))
     handlers = {"Predict": grpc.unary_unary_rpc_method_handler(record)}
     engine.add_registered_method_handlers("tensorflow.serving.PredictionService", handlers)
-    address = EngineAddress(1, 0, engine.add_insecure_port("127.0.0.1:0"))
-    engine.start()
-    with tempfile.TemporaryDirectory() as name:
+    with tempfile.TemporaryDirectory(dir="/tmp") as name:
+        address = EngineAddress(1, f"{name}/grpc")
+        engine.add_insecure_port(f"unix:{address.socket}")
+        engine.start()
         table = SharedTable(Path(name))
         entry = ModelEntry(
             "m", "", {1: VersionEntry(1, frozenset())}, {}, (address,), False, None, ""
         )
         table.publish(ModelTable("serving", None, {"m": entry}))
-        client = EngineClient(table, InFlight(Path(name), 1), 1, 1)
+        client = EngineClient(table, InFlight(Path(name), 1), 1)
         model = ModelVersion("m", 1, {"serving_default": signature(x=("float32", None))}, None)
         client.metadata = lambda *_: model
         ours = serving.PredictRequest.FromString(request.SerializeToString())
-        reply = tfs_grpc.predict(Inference(client, Rules(Limits())), ours, RequestContext(30))
+        reply = tfs_grpc.predict(Inference(client, Limits()), ours, RequestContext(30))
     engine.stop(0)
     assert received[0].client_id == b"kept"
     assert reply.SerializeToString().endswith(b"\xf8\x07\x01")

@@ -1,4 +1,4 @@
-"""The shortcuts for small requests give what the long way gives."""
+"""The quick cases inside the codecs give what their general code gives."""
 
 import io
 import math
