@@ -22,6 +22,7 @@ from sagemaker_tfs.tensors.signatures import Signature, TensorSpec
 Image.MAX_IMAGE_PIXELS = None  # SAGEMAKER_TFS_MAX_IMAGE_PIXELS applies instead.
 IMAGE_SCALES = ("none", "unit", "symmetric")
 MODES = {1: "L", 3: "RGB", 4: "RGBA"}  # by the number of channels
+HUGGING_FACE_INPUT = "pixel_values"
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP")
 _UNREADABLE = (OSError, ValueError, SyntaxError, EOFError, TypeError, struct.error)
 # Decoding takes this many bytes for each pixel: Pillow holds a pixel in four, and makes copies.
@@ -50,6 +51,24 @@ def takes_pixels(spec: TensorSpec, options: ImageOptions) -> bool:
     return bool(options.geometry or usual_geometry(spec))
 
 
+def refusal(spec: TensorSpec, options: ImageOptions, scale: str | None = None) -> str | None:
+    """Say why image files cannot be prepared for this input, if they cannot."""
+    cause = options.refusal
+    is_from_hugging_face = spec.name == HUGGING_FACE_INPUT and spec.dtype.kind == "float"
+    if is_from_hugging_face and not (cause or options.geometry or scale):
+        cause = (
+            f"no preprocessor_config.json applies to its input {spec.name!r}. That file belongs "
+            "in the model's folder, and describes a default signature with one input"
+        )
+    if not cause:
+        return None
+    return (
+        f"image files are refused, because this Hugging Face model's preprocessing is not known: "
+        f"{cause}. Describe it in an [image] section of serving.toml that sets `scale`, or send "
+        "prepared pixels as numbers"
+    )
+
+
 def to_pixels(
     files: list[bytes],
     spec: TensorSpec,
@@ -59,6 +78,8 @@ def to_pixels(
     meter: Meter = UNMETERED,
 ) -> Array:
     """Decode image files as one batch. `scale` is the request's choice, if it made one."""
+    if reason := refusal(spec, options, scale):
+        raise InvalidInput(reason)
     geometry = options.geometry or usual_geometry(spec)
     if geometry is None:
         raise InvalidInput(
@@ -115,6 +136,9 @@ def usual_geometry(spec: TensorSpec) -> Geometry | None:
 
 def _checked_scale(requested: str | None, spec: TensorSpec, options: ImageOptions) -> str:
     scale = requested or options.scale
+    is_symmetric = options.scale == "unit" and set(options.mean) == set(options.std) == {0.5}
+    if scale == "symmetric" and is_symmetric:  # The statistics already give that range.
+        return options.scale
     if scale != options.scale and (options.mean or options.std):
         raise InvalidInput(
             f"the model's mean and std are for the image scale {options.scale}, so "

@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from sagemaker_tfs.errors import SetupError, printable
+from sagemaker_tfs.formats import images
+from sagemaker_tfs.formats.options import NO_OPTIONS
 from sagemaker_tfs.models import samples, saved_model, script_files, script_syntax
 from sagemaker_tfs.models.discovery import OPTIONS_FILE, Layout, Model, import_name, importable_kind
 from sagemaker_tfs.models.options import file as options_file
@@ -48,6 +50,11 @@ def describe(layout: Layout, path: Path, settings: Settings) -> Report:
         weights = _weights(model, settings, errors)
         usual = set(weights) or {max(model.versions)}
         versions = list(_versions(model, readable, destination, usual, settings, errors))
+        warnings += [
+            f"model {model.name!r}, version {version['version']}: {reason}"
+            for version in versions
+            if (reason := version["image_refusal"])
+        ]
         signatures = readable[max(readable)].signatures if readable else {}
         folder = str(model.path.relative_to(layout.root))
         models.append(
@@ -57,7 +64,7 @@ def describe(layout: Layout, path: Path, settings: Settings) -> Report:
                 "labels": model.labels,
                 "traffic": weights,
                 "versions": versions,
-                "serving_toml": _implied_options(model, signatures, layout, settings, warnings),
+                "serving_toml": _implied_options(model, signatures, warnings),
             }
         )
     return {
@@ -84,6 +91,9 @@ def as_text(report: Report) -> str:
             suffix = f" (labels: {', '.join(labels)})" if labels else ""
             lines += ["", f"model {model['name']}, version {version['version']}{suffix}"]
             lines += [f"  mended: {mend}" for mend in version["mends"]]
+            if found := version["preprocessor"]:
+                keys = ", ".join(f"{k} = {json.dumps(v)}" for k, v in found["image"].items())
+                lines.append(f"  image files are prepared by {found['path']!r}: {keys}")
             for signature in version["signatures"]:
                 lines += _signature_lines(signature)
         if model["traffic"] or model["labels"]:
@@ -123,27 +133,31 @@ def _weights(model: Model, settings: Settings, errors: list[str]) -> traffic.Wei
 
 
 def _implied_options(
-    model: Model,
-    signatures: Mapping[str, Signature],
-    layout: Layout,
-    settings: Settings,
-    warnings: list[str],
+    model: Model, signatures: Mapping[str, Signature], warnings: list[str]
 ) -> str | None:
     if not (signature := signatures.get(default_name(signatures))):
         return None
-    text, problems = hugging_face.draft(model.path, layout.root, signature)
-    path = model.path / OPTIONS_FILE
+    text, problems = hugging_face.draft(model.versions[max(model.versions)], model.root, signature)
     warnings += [f"model {model.name!r}: {problem}" for problem in problems]
-    try:
-        options = options_file.read(model.path, settings.model_options, signatures)
-    except SetupError:  # `_versions` reports this error.
-        return text
-    if text and text.startswith("[image]") and not (options and options.image.geometry):
-        warnings.append(
-            f"model {model.name!r} will give wrong answers for image files until you save "
-            f"the [image] section above in {layout.show(path)}"
-        )
     return text
+
+
+def _image_files(
+    model: Model, number: int, signatures: Mapping[str, Signature], override: str | None
+) -> Report:
+    """Say which preprocessor prepares a version's image files, or why they are refused."""
+    options = options_file.read(model.path, override, signatures)
+    found = hugging_face.preprocessing(model, model.versions[number], override, signatures)
+    image = (hugging_face.with_preprocessor(options, found) or NO_OPTIONS).image
+    signature = signatures.get(default_name(signatures))
+    reasons = (
+        [images.refusal(spec, image) for spec in signature.inputs.values()] if signature else []
+    )
+    report: Report = {"image_refusal": next(filter(None, reasons), None)}
+    if found and found.values:
+        path = os.path.relpath(found.files[0], model.root)
+        report["preprocessor"] = {"path": path, "image": found.values}
+    return report
 
 
 def _versions(
@@ -155,8 +169,9 @@ def _versions(
     errors: list[str],
 ) -> Iterator[Report]:
     for number, contents in readable.items():
+        image_files: Report = {"preprocessor": None, "image_refusal": None}
         try:
-            options_file.read(model.path, settings.model_options, contents.signatures)
+            image_files |= _image_files(model, number, contents.signatures, settings.model_options)
         except SetupError as error:
             errors.append(str(error))
         at = destination if usual == {number} else destination._replace(version=number)
@@ -178,7 +193,12 @@ def _versions(
             errors.append(
                 f"{model.versions[number]} has no signature; export it with `signatures=`"
             )
-        yield {"version": number, "signatures": signatures, "mends": list(contents.mends)}
+        yield {
+            "version": number,
+            "signatures": signatures,
+            "mends": list(contents.mends),
+            **image_files,
+        }
 
 
 def _tensor(spec: TensorSpec) -> Report:

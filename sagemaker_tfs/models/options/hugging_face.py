@@ -1,115 +1,184 @@
-"""Draft the serving.toml that the files of a Hugging Face export imply."""
+"""Apply a Hugging Face export's preprocessor to image files, and draft its serving.toml.
+
+transformers writes preprocessor_config.json and config.json two folders above the SavedModel, which
+is saved_model/1. The model expects pixels prepared as the first file says, and nothing in its graph
+checks them. So image files are prepared that way, or else refused.
+"""
 
 import json
-import math
 import os
-from collections.abc import Callable
+import shutil
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import tomli_w
 
-from sagemaker_tfs.errors import InvalidInput, listed, quoted
-from sagemaker_tfs.formats.options import ModelOptions
-from sagemaker_tfs.models.options import classes, image
-from sagemaker_tfs.models.options.section import Section, is_number
-from sagemaker_tfs.tensors.signatures import Signature, TensorSpec
+from sagemaker_tfs.errors import InvalidInput, quoted
+from sagemaker_tfs.formats import images
+from sagemaker_tfs.formats.options import NO_OPTIONS, ImageOptions, ModelOptions
+from sagemaker_tfs.models import saved_model
+from sagemaker_tfs.models.discovery import Model
+from sagemaker_tfs.models.options import classes, image, preprocessors
+from sagemaker_tfs.models.options import file as options_file
+from sagemaker_tfs.models.options.preprocessors import Values
+from sagemaker_tfs.models.options.section import Section
+from sagemaker_tfs.tensors.signatures import Signature, TensorSpec, default_name
 
-CONFIG, PREPROCESSOR = "config.json", "preprocessor_config.json"
-_PIXELS, _LOGITS = "pixel_values", "logits"
-_TOP_K = 5  # as in transformers' pipeline for images
+CONFIG, PREPROCESSOR = "config.json", preprocessors.FILE
+_LOGITS = "logits"
+_TOP_K = 5  # transformers' pipeline for images gives this many.
+_WRAPPERS = ("saved_model", "model", "export", "Servo")  # These folders only wrap an export.
+_SCALING_KEYS = {"scale", "mean", "std"}
+_SIZING_KEYS = {"size", "fit", "resize"}
 
-_Values = dict[str, Any]
-_IMAGENET = {"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]}
-_CROPS = {"do_center_crop": True, "crop_size": 224}
-_COMMON = {
-    "do_resize": True,
-    "size": 224,
-    "resample": 2,
-    "do_rescale": True,
-    "rescale_factor": 1 / 255,
-    "do_normalize": True,
-    "image_mean": 0.5,
-    "image_std": 0.5,
-}
-# The preprocessors of transformers' TensorFlow classifiers, with what each assumes of a key that
-# its file leaves out. Others have steps of their own, which no key shows.
-_DEFAULTS: dict[str, _Values] = {
-    "beit": {**_CROPS, "size": 256, "resample": 3},
-    "convnext": {"size": 384, "crop_pct": 0.875},
-    "deit": {**_CROPS, "size": 256, "resample": 3},
-    "efficientformer": {**_CROPS, **_IMAGENET, "resample": 3},
-    "mobilevit": {**_CROPS, "crop_size": 256, "do_flip_channel_order": True},
-    "segformer": {**_IMAGENET, "size": 512},
-    "vit": {},
-}
-_BY_MODEL_TYPE = {
-    **dict.fromkeys(("convnextv2", "cvt", "regnet", "resnet"), "convnext"),
-    **dict.fromkeys(("swiftformer", "swin"), "vit"),
-    "data2vec-vision": "beit",
-}
+
+class Preprocessing(NamedTuple):
+    """What an export's files mean for image files."""
+
+    files: list[Path]  # The preprocessor's file comes first, if there is one.
+    values: Values  # These are keys of [image]. There are none if image files are refused.
+    options: ImageOptions
 
 
 class Draft(NamedTuple):
-    text: str | None  # None if the model is no such export, or its files imply nothing
+    text: str | None  # It is None if the model is no such export, or its files imply nothing.
     warnings: list[str]
 
 
-def draft(folder: Path, root: Path, signature: Signature) -> Draft:
-    """Look in a model's folder, then above it as far as `root`."""
-    pixels = _pixel_input(signature)
-    places = [place for place in (folder, *folder.parents) if place.is_relative_to(root)]
+def with_preprocessor(
+    options: ModelOptions | None, found: Preprocessing | None
+) -> ModelOptions | None:
+    return replace(options or NO_OPTIONS, image=found.options) if found else options
 
-    def load(name: str) -> _Values | None:
-        path = next((place / name for place in places if os.path.isfile(place / name)), None)
-        return _load(path) if path else None
 
-    def image_values() -> _Values | None:
-        if pixels is None:
-            return None
-        preprocessor, config = load(PREPROCESSOR), load(CONFIG) or {}
-        if preprocessor is None and "model_type" in config:
-            raise InvalidInput(f"found no {PREPROCESSOR}; save the image processor there too")
-        return preprocessor and _image(preprocessor, config, pixels)
+def preprocessing(
+    model: Model, folder: Path, override: str | None, signatures: Mapping[str, Signature]
+) -> Preprocessing | None:
+    """Return None if the version in `folder` is no such export, or if [image] replaces its files.
 
-    def class_values() -> _Values | None:
-        config = load(CONFIG) if _LOGITS in signature.outputs else None
-        return _classes(config) if config and "id2label" in config else None
+    `override` is the text of SAGEMAKER_TFS_MODEL_OPTIONS.
+    """
+    written: Values = {}
+    for sections in options_file.parse(model.imported_from or model.path, override).values():
+        written |= sections.get("image", {})
+    if written.keys() & _SCALING_KEYS:
+        return None
+    return _preprocessing(folder, model.root, signatures.get(default_name(signatures)), written)
 
+
+def files(folder: Path, root: Path, export: Path) -> list[Path]:
+    """List the files around `folder` that must travel with the SavedModel in `export`."""
+    signatures = saved_model.read(export).signatures
+    found = _preprocessing(folder, root, signatures.get(default_name(signatures)), {})
+    return found.files if found else []
+
+
+def copy_files(source: Path, root: Path, export: Path) -> None:
+    """Give an imported SavedModel the files around its source, which is a folder or a file."""
+    for path in files(source if source.is_dir() else source.parent, root, export):
+        shutil.copyfile(path, export / path.name)
+
+
+def draft(folder: Path, root: Path | None, signature: Signature) -> Draft:
     sections, warnings = {}, []
-    steps: tuple[tuple[str, Callable[[], _Values | None], Any], ...] = (
-        ("image", image_values, image.read),
-        ("classes", class_values, classes.read),
-    )
-    for name, find, check in steps:
-        try:
-            if values := find():
-                check(Section(name, values, folder), signature)
-                sections[name] = values
-        except InvalidInput as error:
-            warnings.append(f"cannot tell [{name}] from its Hugging Face files: {error}")
+    if (found := _preprocessing(folder, root, signature, {})) and found.values:
+        sections["image"] = found.values
+    path = _nearest(CONFIG, _places(folder, root)) if _LOGITS in signature.outputs else None
+    try:
+        config = _load(path) if path else {}
+        if "id2label" in config and (values := _classes(config)):
+            classes.read(Section("classes", values, folder), signature)
+            sections["classes"] = values
+    except InvalidInput as error:
+        warnings.append(f"cannot tell [classes] from its Hugging Face files: {error}")
     return Draft(tomli_w.dumps(sections) or None, warnings)
 
 
-def unused_preprocessor(
-    folder: Path, signature: Signature, options: ModelOptions | None
-) -> Path | None:
-    """Return the export's preprocessor, if no [image] section does its work."""
-    if _pixel_input(signature) is None or (options and options.image.geometry):
+def _preprocessing(
+    folder: Path, root: Path | None, signature: Signature | None, written: Values
+) -> Preprocessing | None:
+    if signature is None or len(signature.inputs) != 1:
         return None
-    return next(filter(os.path.isfile, (folder / PREPROCESSOR, folder.parent / PREPROCESSOR)), None)
+    (spec,) = signature.inputs.values()
+    # A graph that takes integers or strings must do its own scaling.
+    if spec.dtype.kind != "float" or not images.usual_geometry(spec):
+        return None
+    own = _own_places(folder)
+    # A file further up may belong to another model, so only an input like an export's claims it.
+    places = _places(folder, root) if _is_like_an_export(spec) else own
+    path = _nearest(PREPROCESSOR, places)
+    config = _nearest(CONFIG, places if path else own)
+    model_type = _model_type(config)
+    found = [file for file in (path, config if model_type else None) if file]
+    if not path and not (model_type and _is_like_an_export(spec)):
+        return None
+    try:
+        if path is None:
+            raise InvalidInput(f"it has no {PREPROCESSOR}; save the image processor with it")
+        if not _is_like_an_export(spec):
+            raise InvalidInput(
+                f"its input {spec} is not one that transformers exports, so the graph may "
+                f"already do what {PREPROCESSOR} says"
+            )
+        values = _layout(spec) | preprocessors.image_values(_load(path), model_type)
+        if written.keys() & _SIZING_KEYS:
+            values = {key: value for key, value in values.items() if key not in _SIZING_KEYS}
+        values |= written
+        return Preprocessing(found, values, image.read(Section("image", values, folder), signature))
+    except InvalidInput as error:
+        return Preprocessing(found, {}, ImageOptions(refusal=str(error)))
 
 
-def _pixel_input(signature: Signature) -> TensorSpec | None:
+def _own_places(folder: Path) -> list[Path]:
+    """List a SavedModel's folder, and those above it that hold it as a version or in a wrapper."""
+    places = [Path(os.path.abspath(folder))]
+    while places[-1].name.isdecimal() or places[-1].name in _WRAPPERS:
+        places.append(places[-1].parent)
+    return places
+
+
+def _places(folder: Path, root: Path | None) -> list[Path]:
+    """Add the folder that holds the model, and all others up to the path that was given."""
+    places = _own_places(folder)
+    model = places[1] if places[0].name.isdecimal() else places[0]
+    places.append(model.parent)
+    if root:
+        places += [path for path in model.parents if path.is_relative_to(os.path.abspath(root))]
+    return places
+
+
+def _nearest(name: str, places: list[Path]) -> Path | None:
+    return next((place / name for place in places if os.path.isfile(place / name)), None)
+
+
+def _is_like_an_export(spec: TensorSpec) -> bool:
     """Not every export keeps the input's name: ResNet's calls it `inputs`."""
-    match list(signature.inputs.values()):
-        case [spec] if spec.dtype.kind == "float":
-            is_channels_first = len(shape := spec.shape or ()) == 4 and shape[1] in (-1, 1, 3)
-            return spec if spec.name == _PIXELS or is_channels_first else None
-    return None
+    return spec.name == images.HUGGING_FACE_INPUT or _has_channels_first(spec)
 
 
-def _load(path: Path) -> _Values:
+def _has_channels_first(spec: TensorSpec) -> bool:
+    match spec.shape:
+        case (_, 1 | 3, _, _) | (_, -1, _, -1):
+            return True
+    return False
+
+
+def _layout(spec: TensorSpec) -> Values:
+    is_first = spec.shape is None or _has_channels_first(spec)
+    return {"layout": "NCHW"} if is_first and image.evident_layout(spec) != "NCHW" else {}
+
+
+def _model_type(config: Path | None) -> object:
+    """Many programs have a config.json, so one that cannot be read is taken for another's."""
+    try:
+        return _load(config).get("model_type") if config else None
+    except InvalidInput:
+        return None
+
+
+def _load(path: Path) -> Values:
     try:
         found = json.loads(path.read_bytes())
     except (OSError, ValueError, RecursionError) as error:
@@ -119,81 +188,7 @@ def _load(path: Path) -> _Values:
     return {key: value for key, value in found.items() if value is not None}
 
 
-def _image(given: _Values, config: _Values, pixels: TensorSpec) -> _Values:
-    kind = _kind(given, config)
-    found = _COMMON | _DEFAULTS[kind] | given
-    values: _Values = {} if image.evident_layout(pixels) else {"layout": "NCHW"}
-    values |= _sizes(kind, found)
-    if found["do_resize"]:
-        if found["resample"] not in range(len(image.FILTERS)):
-            raise _unexpected("resample", "one of Pillow's filters", found)
-        values["resample"] = image.FILTERS[int(found["resample"])]
-    if kind == "mobilevit" and found["do_flip_channel_order"]:
-        values["channel_order"] = "bgr"
-    factor = found["rescale_factor"]
-    if found["do_rescale"] and not (is_number(factor) and math.isclose(factor, 1 / 255)):
-        raise _unexpected("rescale_factor", "1/255", found)
-    values["scale"] = "unit" if found["do_rescale"] else "none"
-    if found["do_normalize"] and kind != "mobilevit":
-        values |= {"mean": found["image_mean"], "std": found["image_std"]}
-    return values
-
-
-def _kind(given: _Values, config: _Values) -> str:
-    name = str(
-        given.get("image_processor_type")
-        or given.get("feature_extractor_type")
-        or config.get("model_type")
-    )
-    kind = name.removesuffix("Fast").removesuffix("ImageProcessor")
-    kind = kind.removesuffix("FeatureExtractor").lower()
-    if (kind := _BY_MODEL_TYPE.get(kind, kind)) not in _DEFAULTS:
-        raise InvalidInput(f"expected the preprocessor of {listed(_DEFAULTS)}, got {quoted(name)}")
-    return kind
-
-
-def _sizes(kind: str, found: _Values) -> _Values:
-    crops = "crop_size" in _DEFAULTS[kind] and found["do_center_crop"]
-    if not found["do_resize"]:
-        if crops:
-            raise _unexpected("do_resize", "true before a crop", found)
-        return {}
-    size = _size("size", found, is_square=kind not in ("convnext", "mobilevit"))
-    if kind == "convnext":
-        fraction = found["crop_pct"]
-        if isinstance(size, list):
-            raise _unexpected("size", "a shortest_edge", found)
-        if size >= 384:  # from here on, it does not crop
-            return {"size": [size, size], "fit": "stretch"}
-        if not (is_number(fraction) and 0.01 <= fraction <= 1):
-            raise _unexpected("crop_pct", "a fraction", found)
-        return {"size": [size, size], "fit": "crop", "resize": int(size / fraction)}
-    if crops:
-        return {"size": _size("crop_size", found, is_square=True), "fit": "crop", "resize": size}
-    if not isinstance(size, list):
-        raise _unexpected("size", "a height and width, since no crop follows", found)
-    return {"size": size, "fit": "stretch"}
-
-
-def _size(key: str, found: _Values, is_square: bool) -> list[int] | int:
-    """Return a height and width, or the length of the shorter side."""
-    match found[key]:
-        case int(side):
-            return [side, side] if is_square else side
-        case {"height": int(height), "width": int(width)}:
-            return [height, width]
-        case {"shortest_edge": int(side), **others} if not any(others.values()):
-            return side
-    raise _unexpected(key, "a height and width, or a shortest_edge", found)
-
-
-def _unexpected(key: str, wanted: str, found: _Values) -> InvalidInput:
-    return InvalidInput(
-        f"expected {key} in {PREPROCESSOR} to be {wanted}, got {quoted(found[key])}"
-    )
-
-
-def _classes(config: _Values) -> _Values | None:
+def _classes(config: Values) -> Values | None:
     labels, problem = config["id2label"], config.get("problem_type")
     if not isinstance(labels, dict) or labels.keys() != set(map(str, range(len(labels)))):
         raise InvalidInput(f"expected id2label to count up from 0, got {quoted(labels)}")

@@ -8,6 +8,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from sagemaker_tfs.models import discovery
+from sagemaker_tfs.tools.aws import packaging
+from sagemaker_tfs.tools.convert.options import Options
 from tests.support.samples import export, image_file
 from tests.support.servers import Server, copy_model, run_command, write
 
@@ -35,10 +38,11 @@ def root(tmp_path_factory):
     root = tmp_path_factory.mktemp("models")
     export_like_hugging_face(root / "export")
     report = json.loads(run_command("inspect", root, "--json").stdout)
-    assert "will give wrong answers" in report["warnings"][0]
-    shutil.copytree(root / "export", root / "unprepared")
-    (root / "unprepared/saved_model").rename(root / "unprepared/raw")
-    write(root / "unprepared/raw/serving.toml", ABC)
+    assert report["warnings"] == []
+    for name in "plain", "unknown":
+        shutil.copytree(root / "export", root / f"{name}_export")
+        (root / f"{name}_export/saved_model").rename(root / f"{name}_export" / name)
+    write(root / "unknown_export/preprocessor_config.json", '{"image_processor_type": "Odd"}')
     write(root / "export/saved_model/serving.toml", report["models"][0]["serving_toml"])
     copy_model("tabular", root / "tabular")
     table = '[table]\ncolumns = ["id", "a", "b", "c", "d"]\nkeep = ["id"]\nmissing = "nan"\n'
@@ -58,17 +62,67 @@ def server(root):
         yield server
 
 
+@pytest.fixture(scope="module")
+def copies(tmp_path_factory):
+    """An export, and what `package` and `import` make of it and of the folders inside it."""
+    from sagemaker_tfs.tools.convert import importer
+
+    copies = tmp_path_factory.mktemp("copies")
+    export_like_hugging_face(copies / "export")
+    for index, part in enumerate(["export", "export/saved_model", "export/saved_model/1"]):
+        packaging.package(discovery.scan(copies / part), copies / f"packaged{index}.tar.gz")
+    importer.import_model(copies / "export", copies / "imported", None, Options())
+    importer.import_model(copies / "packaged0.tar.gz", copies / "unpacked", None, Options())
+    return copies
+
+
+def infer(server, model):
+    data = len(GREEN).to_bytes(4, "little") + GREEN
+    tensor = {"name": "pixel_values", "datatype": "BYTES", "shape": [1]}
+    head = json.dumps({"inputs": [{**tensor, "parameters": {"binary_data_size": len(data)}}]})
+    return server.post(
+        f"/v2/models/{model}/infer",
+        data=head.encode() + data,
+        headers={"Inference-Header-Content-Length": str(len(head))},
+    )
+
+
 def test_inspect_prints_the_same_as_text(root):
     text = run_command("inspect", root / "export").stdout
     assert text.endswith((root / "export/saved_model/serving.toml").read_text())
     assert "\n# 'saved_model/serving.toml', " in text
 
 
-def test_an_export_with_no_image_section_gets_one_warning(root, server):
-    warnings = json.loads(run_command("inspect", root, "--json").stdout)["warnings"]
-    for lines in (warnings, server.log.splitlines()):
-        (warning,) = [line for line in lines if "will give wrong answers" in line]
-        assert "model 'raw'" in warning and "unprepared/raw/serving.toml" in warning
+def test_inspect_shows_the_preprocessor(root):
+    text = run_command("inspect", root).stdout
+    assert "image files are prepared by 'plain_export/preprocessor_config.json': layout" in text
+    (warning,) = [line for line in text.splitlines() if line.startswith("warning")]
+    assert "model 'unknown', version 1: image files are refused" in warning
+
+
+def test_the_preprocessor_applies_with_no_serving_toml(server):
+    reply = server.invoke(GREEN, "image/png", "tfs-model-name=plain")
+    assert reply.json() == {"predictions": [pytest.approx(LOGITS, 1e-5)]}
+    assert infer(server, "plain").json()["outputs"][0]["data"] == pytest.approx(LOGITS, 1e-5)
+
+
+def test_an_unknown_preprocessor_refuses_only_image_files(server):
+    name = "tfs-model-name=unknown"
+    for reply in server.invoke(GREEN, "image/png", name), infer(server, "unknown"):
+        assert reply.status_code == 400
+        assert "got 'Odd'. Describe it in an [image] section" in reply.json()["error"]
+    assert server.predict(np.ones((1, 3, 8, 8)).tolist(), name) == [[1, 1, 1]]
+
+
+@pytest.mark.parametrize("mode", ["SAGEMAKER_MULTI_MODEL", "SAGEMAKER_TFS_ON_DEMAND"])
+def test_the_preprocessor_travels_with_the_model(copies, serve, mode):
+    server = serve(copies, **{mode: "true"})
+    for path in copies.iterdir():
+        name = path.name.removesuffix(".tar.gz")
+        if mode == "SAGEMAKER_MULTI_MODEL":
+            assert server.load(name, str(path)).ok
+        reply = server.invoke(GREEN, "image/png", path=f"/models/{name}/invoke")
+        assert reply.json() == {"predictions": [pytest.approx(LOGITS, 1e-5)]}, name
 
 
 def test_an_image_gets_its_classes(server):
@@ -94,14 +148,7 @@ def test_the_strict_routes_give_scores(server):
     instances = {"instances": np.ones((1, 3, 8, 8)).tolist()}
     reply = server.post("/v1/models/saved_model:predict", json=instances)
     assert reply.json() == {"predictions": [[1, 1, 1]]}
-    data = len(GREEN).to_bytes(4, "little") + GREEN
-    tensor = {"name": "pixel_values", "datatype": "BYTES", "shape": [1]}
-    head = json.dumps({"inputs": [{**tensor, "parameters": {"binary_data_size": len(data)}}]})
-    reply = server.post(
-        "/v2/models/saved_model/infer",
-        data=head.encode() + data,
-        headers={"Inference-Header-Content-Length": str(len(head))},
-    )
+    reply = infer(server, "saved_model")
     assert reply.json()["outputs"][0]["data"] == pytest.approx(LOGITS, 1e-5)
 
 
