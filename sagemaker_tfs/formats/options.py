@@ -37,6 +37,7 @@ class ImageOptions:
     scale: str = "none"
     mean: tuple[float, ...] = ()  # for each channel, or one for all
     std: tuple[float, ...] = ()
+    refusal: str = ""  # This says why the model's preprocessing is not known, if it is not.
 
 
 @dataclass(frozen=True)

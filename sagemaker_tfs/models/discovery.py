@@ -30,6 +30,7 @@ class Model:
     versions: dict[int, Path]
     labels: dict[str, int] = field(default_factory=dict)
     imported_from: Path | None = None  # the folder of the file, if this is a temporary import
+    root: Path | None = None  # The search that found the model began here.
 
     @property
     def is_versioned(self) -> bool:
@@ -230,7 +231,7 @@ def _add_model(folder: Path, versions: dict[int, Path], layout: Layout) -> None:
             )
     if not folder.name.isprintable():
         layout.errors.append(f"the model name {folder.name!r} is not printable; rename its folder")
-    layout.models.append(Model(folder.name or "model", folder, versions, found))
+    layout.models.append(Model(folder.name or "model", folder, versions, found, root=layout.root))
 
 
 def _note_file(path: Path, layout: Layout) -> None:

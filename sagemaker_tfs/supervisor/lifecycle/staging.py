@@ -11,14 +11,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from sagemaker_tfs.models import engine_config, saved_model
-from sagemaker_tfs.models.discovery import MODEL_FILE, OPTIONS_FILE, Model
+from sagemaker_tfs.models.discovery import MODEL_FILE, Model
 from sagemaker_tfs.models.options import file as options_file
 from sagemaker_tfs.models.options import hugging_face, traffic
 from sagemaker_tfs.protos import serving
 from sagemaker_tfs.protos import tensorflow as tf
 from sagemaker_tfs.state.table import VersionEntry
 from sagemaker_tfs.supervisor.workspace import Workspace
-from sagemaker_tfs.tensors.signatures import default_name
 
 log = logging.getLogger(__name__)
 
@@ -70,10 +69,10 @@ class StagedModel:
     def with_version(self, number: int, folder: Path, workspace: Workspace) -> "StagedModel":
         fingerprint = saved_model.fingerprint(folder)
         contents, graph = saved_model.read_and_mend(folder)
-        options = options_file.read(
-            self.options_folder,
-            workspace.settings.model_options,
-            contents.signatures,
+        override = workspace.settings.model_options
+        options = hugging_face.with_preprocessor(
+            options_file.read(self.options_folder, override, contents.signatures),
+            hugging_face.preprocessing(self.source, folder, override, contents.signatures),
         )
         place = self.base_path / str(number)
         _remove(place)
@@ -100,22 +99,7 @@ def stage(name: str, model: Model, base_path: Path, workspace: Workspace) -> Sta
     staged = StagedModel(name, model, base_path, labels=model.labels)
     for number, folder in model.versions.items():
         staged = staged.with_version(number, folder, workspace)
-    _warn_of_unprepared_images(name, model, staged.versions[max(staged.versions)])
     return replace(staged, weights=staged.read_weights(workspace))
-
-
-def _warn_of_unprepared_images(name: str, model: Model, version: Version) -> None:
-    signatures, options = version.contents.signatures, version.entry.options
-    signature = signatures.get(default_name(signatures))
-    if signature and (path := hugging_face.unused_preprocessor(model.path, signature, options)):
-        log.warning(
-            "model %r will give wrong answers for image files, unless a script prepares them: the "
-            "server does not read %s. `sagemaker-tfs inspect` prints the [image] section to save "
-            "in %s",
-            name,
-            path,
-            model.path / OPTIONS_FILE,
-        )
 
 
 def _remove(place: Path) -> None:

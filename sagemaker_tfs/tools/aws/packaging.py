@@ -10,6 +10,7 @@ from sagemaker_tfs.errors import SetupError
 from sagemaker_tfs.models import saved_model, script_files
 from sagemaker_tfs.models.discovery import EXPORT_FOLDERS, MODEL_FILE, Layout
 from sagemaker_tfs.models.options import file as options_file
+from sagemaker_tfs.models.options import hugging_face
 
 _LITTER = {"__pycache__", "__MACOSX", ".git", ".DS_Store", ".ipynb_checkpoints", ".venv"}
 _EXPORT = {MODEL_FILE, "fingerprint.pb", "keras_metadata.pb", *EXPORT_FOLDERS}
@@ -28,6 +29,10 @@ def package(layout: Layout, output: Path, code: Path | None = None) -> None:
     if code is not None and script_files.find(code, None) is None:
         raise SetupError(f"--code must be a folder with {script_files.SCRIPT_NAME}, got {code}")
     entries = {_archive_name(path, layout): path for path in _files(layout.root)}
+    for folder in (folder for model in layout.models for folder in model.versions.values()):
+        for path in hugging_face.files(folder, layout.root, folder):
+            if not path.is_relative_to(layout.root):
+                entries[_archive_name(folder / MODEL_FILE, layout).with_name(path.name)] = path
     if code is not None:
         entries = {name: path for name, path in entries.items() if name.parts[0] != "code"}
         entries |= {PurePosixPath("code", path.relative_to(code)): path for path in _files(code)}

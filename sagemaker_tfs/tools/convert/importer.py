@@ -11,6 +11,7 @@ from tensorflow.python.saved_model.loader_impl import SavedModelLoader
 
 from sagemaker_tfs.errors import ServingError, SetupError, listed
 from sagemaker_tfs.models import discovery, faults, op_packages, saved_model
+from sagemaker_tfs.models.options import hugging_face
 from sagemaker_tfs.settings import Limits
 from sagemaker_tfs.tools.convert import frozen_graph, signature_edits, tfjs_model
 from sagemaker_tfs.tools.convert.options import Options
@@ -42,8 +43,10 @@ def import_model(source: Path, destination: Path, version: int | None, options: 
         # The draft is in DEST so that one rename publishes it, and is hidden from servers.
         with tempfile.TemporaryDirectory(prefix=".import-", dir=destination) as scratch:
             draft = Path(scratch, "draft")
-            _write(_find(source, Path(scratch)), draft, options)
+            found = _find(source, Path(scratch))
+            _write(found, draft, options)
             _check_loads(draft)
+            hugging_face.copy_files(found, source if source.is_dir() else Path(scratch), draft)
             return draft.rename(destination / str(version))
     finally:
         if is_new:
