@@ -187,6 +187,11 @@ def test_nothing_listens():
     )
 
 
+def _read_or_nothing(incoming, size):
+    with suppress(ConnectionError):
+        return incoming.read(size)
+
+
 def scripted(*answers):
     """Make one call. Each answer is what the server writes once it has a whole request."""
     listener, answers = socket.create_server(socket_path(), family=socket.AF_UNIX), list(answers)
@@ -197,13 +202,13 @@ def scripted(*answers):
             with listener.accept()[0] as connection, connection.makefile("rb") as incoming:
                 assert incoming.read(len(http2.PREFACE)) == http2.PREFACE
                 connection.sendall(frame(http2.SETTINGS, 0, 0, b""))
-                while head := incoming.read(9):
+                while head := _read_or_nothing(incoming, 9):
                     size_and_kind, _, stream = http2.FRAME_HEAD.unpack(head)
                     incoming.read(size_and_kind >> 8)
                     if size_and_kind & 0xFF == http2.DATA:
                         if (answer := answers.pop(0)(stream)) is None:
                             break
-                        with suppress(BrokenPipeError):  # The client may leave at a wrong byte.
+                        with suppress(ConnectionError):  # The client may leave at a wrong byte.
                             for byte in answer:  # Frames arrive in pieces.
                                 connection.sendall(bytes([byte]))
                                 time.sleep(0.0002)
