@@ -18,6 +18,7 @@ from tests.support.servers import DATA, MODELS, Server, copy_model, eventually, 
 def server(tmp_path_factory):
     root = copy_model(".", tmp_path_factory.mktemp("models") / "all")
     write(root / "affine/labels.json", '{"stable": 1}')
+    write(root / "affine/serving.toml", "[traffic]\n2 = 1")
     write(root / "code/predict.py", "")
     export(
         root / "matrix/1", {"serving_default": (lambda x: {"y": x @ [[2.0]]}, "float32", [None, 1])}
