@@ -21,7 +21,7 @@ from sagemaker_tfs.tensors import tensor_proto
 from tests.support.samples import npy
 from tests.support.servers import (
     COMMAND,
-    ENGINE,
+    REAL_BINARY,
     ROOT,
     Process,
     Server,
@@ -31,7 +31,7 @@ from tests.support.servers import (
     write_program,
 )
 
-LAST_RELEASE = "a3d9424"
+LAST_RELEASE = "c80a585"
 JSON = "application/json"
 _RANDOM = np.random.default_rng(0)
 _ROW = _RANDOM.random((1, 100)).round(4)
@@ -61,7 +61,6 @@ class Work:
     name: str
     setup: str
     body: bytes
-    target: float | None  # how many times less CPU than the last release
     content_type: str = JSON
     path: str = "/invocations"
     connections: int = 32
@@ -89,20 +88,20 @@ def works() -> list[Work]:
     image = as_json(_RANDOM.random((1, 224, 224, 3), np.float32))
     table = as_json(_RANDOM.random((5000, 100)).round(4))
     return [
-        Work("JSON row, relayed", "plain", row, 1.3, has_rivals=True),
-        Work("JSON row, batching on", "batching", row, 2.5, has_rivals=True),
-        Work("CSV row", "plain", csv, 3.5, "text/csv"),
-        Work(".npy row", "plain", npy(floats), 2.5, "application/x-npy"),
-        Work("v2 row", "plain", v2, 2.5, path="/v2/models/dense/infer"),
-        Work("gRPC row", "plain", message, 2.5, "application/grpc"),
-        Work("JSON row, script", "script", row, None, has_rivals=True),
-        Work("JSON row, script, batching now on", "batching script", row, 1.8),
-        Work("JSON image", "image", image, 2, connections=4, has_rivals=True),
-        Work("5000 JSON rows", "plain", table, 1.5, connections=4, has_rivals=True),
-        Work("JSON row, alone", "plain", row, None, connections=1),
-        Work("JSON row, alone, batching on", "batching", row, None, connections=1),
-        Work("CSV row, alone", "plain", csv, None, "text/csv", connections=1),
-        Work("ping", "plain", b"", 1, path="/ping"),
+        Work("JSON row", "plain", row, has_rivals=True),
+        Work("JSON row, batching on", "batching", row, has_rivals=True),
+        Work("CSV row", "plain", csv, "text/csv"),
+        Work(".npy row", "plain", npy(floats), "application/x-npy"),
+        Work("v2 row", "plain", v2, path="/v2/models/dense/infer"),
+        Work("gRPC row", "plain", message, "application/grpc"),
+        Work("JSON row, script", "script", row, has_rivals=True),
+        Work("JSON row, script, batching on", "batching script", row),
+        Work("JSON image", "image", image, connections=4, has_rivals=True),
+        Work("5000 JSON rows", "plain", table, connections=4, has_rivals=True),
+        Work("JSON row, alone", "plain", row, connections=1),
+        Work("JSON row, alone, batching on", "batching", row, connections=1),
+        Work("CSV row, alone", "plain", csv, "text/csv", connections=1),
+        Work("ping", "plain", b"", path="/ping"),
     ]
 
 
@@ -111,19 +110,21 @@ def start(setup: str, is_release: bool, scratch: Path) -> Server:
     if setup.endswith("script"):
         shutil.copytree(folder, scratch / "script/dense", dirs_exist_ok=True)
         folder = write(scratch / "script/code/inference.py", _PASS_THROUGH).parents[1]
-    # The script's target is set against the last release without batching.
-    variables = (
-        _BATCHING if setup == "batching" or (setup == "batching script" and not is_release) else {}
-    )
-    command = _last_release(scratch) if is_release else COMMAND
-    engine = _wrapped_engine(scratch)
+    variables = _BATCHING if setup.startswith("batching") else {}
+    release = _last_release(scratch)
+    # Both get the same engine, so that only the front end differs. nginx needs its REST API.
+    engine = REAL_BINARY or _launcher(scratch / "engine", release, "sagemaker_tfs.embedded.main")
+    command = COMMAND
+    if is_release:
+        command = _launcher(scratch / "last-release", release, "sagemaker_tfs")
+        variables = variables | {"SAGEMAKER_TFS_RELAY_MAX_BYTES": 0}
     return Server(folder, grpc=True, command=command, SAGEMAKER_TFS_BINARY=engine, **variables)
 
 
 def rivals(work: Work, server: Server, stack: ExitStack, scratch: Path) -> tuple[Load, Load]:
-    """Return the load on nginx, and straight on the engine. Both use this server's engine."""
+    """Return the load on nginx, and straight on the engine. Both use the last release's engine."""
     model = "mobilenet" if work.setup == "image" else "dense"
-    port = flags_of(server.engines()[0])["rest_api_port"]
+    port = flags_of(server.matching("--rest_api_port")[0])["rest_api_port"]
     target = direct = f"http://127.0.0.1:{port}/v1/models/{model}:predict"
     if work.setup == "script":
         address = f"127.0.0.1:{free_port()}"
@@ -143,21 +144,22 @@ def nginx_program() -> str | None:
     return shutil.which("nginx") or shutil.which("nginx", path="/usr/sbin")
 
 
-def _last_release(scratch: Path) -> str:
-    source = scratch / "release"
-    if not source.exists():
-        command = ["git", "-C", str(ROOT), "archive", LAST_RELEASE, "sagemaker_tfs"]
+def _last_release(scratch: Path) -> Path:
+    """Install it, and so build its C reader, into a folder."""
+    installed = scratch / "release"
+    if not installed.exists():
+        command = ["git", "-C", str(ROOT), "archive", LAST_RELEASE]
         with tarfile.open(fileobj=io.BytesIO(subprocess.check_output(command))) as archive:
-            archive.extractall(source, filter="data")
+            archive.extractall(scratch / "source", filter="data")
+        options = ["--quiet", "--no-deps", "--target", installed, scratch / "source"]
+        subprocess.run([sys.executable, "-m", "pip", "install", *options], check=True)
+    return installed
+
+
+def _launcher(path: Path, release: Path, module: str) -> str:
     program = f"""
 import os, sys
-os.environ["PYTHONPATH"] = {str(source)!r}
-os.execv(sys.executable, [sys.executable, "-P", "-m", "sagemaker_tfs", *sys.argv[1:]])
+os.environ["PYTHONPATH"] = {str(release)!r}
+os.execv(sys.executable, [sys.executable, "-P", "-m", {module!r}, *sys.argv[1:]])
 """
-    return str(write_program(scratch / "last-release", program))
-
-
-def _wrapped_engine(scratch: Path) -> Path:
-    """Both releases get today's engine, so that only the front end differs."""
-    program = f"import os, sys\nos.environ.pop('PYTHONPATH', None)\nos.execv({ENGINE!r}, sys.argv)"
-    return write_program(scratch / "engine", program)
+    return str(write_program(path, program))

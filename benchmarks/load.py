@@ -1,5 +1,6 @@
 """Load generators: wrk for HTTP, and greenlets that send one ready-made message for gRPC."""
 
+import socket
 import subprocess
 import tempfile
 import time
@@ -57,9 +58,16 @@ def http(
     return Run(int(requests), duration, p99, int(errors))
 
 
+class _TcpChannel(LoopChannel):
+    def open_socket(self) -> socket.socket:
+        opened = socket.create_connection(tuple(self._socket_path.split(":")))
+        opened.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        return opened
+
+
 def predict_rpc(address: str, request: bytes, connections: int, seconds: int) -> Run:
     """This uses the workers' own client, since grpcio's would take most of a core."""
-    channel = LoopChannel(int(address.rpartition(":")[2]))
+    channel = _TcpChannel(address)
     end = (start := time.monotonic()) + seconds
     results = []
 

@@ -50,8 +50,8 @@ def _cpu_seconds(processes: list[psutil.Process]) -> float:
 
 
 def _front_end(server: Server) -> list[psutil.Process]:
-    """The last release calls its workers' package `frontend`."""
-    workers = server.matching("frontend.main") + server.matching("frontend.main")
+    """The last release calls its workers' package `worker`."""
+    workers = server.matching("frontend.main") + server.matching("worker.main")
     if not workers:
         sys.exit("found no worker to measure")
     return workers + server.scripts()
@@ -71,7 +71,7 @@ def measure(works: list[Work], rounds: int, seconds: int) -> dict[Work, list[Con
             for work in (work for work in works if work.setup == setup):
                 found = [Contender(work.on(s), lambda s=s: _front_end(s)) for s in servers]
                 if work.has_rivals:
-                    found += map(Contender, contenders.rivals(work, servers[1], stack, scratch))
+                    found += map(Contender, contenders.rivals(work, servers[0], stack, scratch))
                 for contender in found:
                     contender.load(1)
                 # Requests that are cut off at the end cost CPU too, so slow ones get longer turns.
@@ -84,24 +84,30 @@ def measure(works: list[Work], rounds: int, seconds: int) -> dict[Work, list[Con
     return {work: results[work] for work in works}
 
 
-def tables(results: dict[Work, list[Contender]]) -> list[str]:
+def table(results: dict[Work, list[Contender]]) -> str:
     """Each ratio divides the rounded figures beside it, so that a reader can check it."""
-    cpu, rates = [], []
-    for work, (old, new, *rivals) in results.items():
-        if work.connections > 1:
-            ratio = old.cpu / new.cpu
-            verdict = ("", "")
-            if work.target:
-                verdict = f"{work.target:g}", "yes" if round(ratio, 2) >= work.target else "**no**"
-            cpu.append((work.name, old.cpu, new.cpu, f"{ratio:.2f}", *verdict))
-        if rivals or work.connections == 1:
-            others = [c.rate for c in (old, *rivals)]
-            cells = [f"{rate:g} ({new.rate / rate:.2f})" for rate in others]
-            rates.append((work.name, f"{new.rate:g}", *cells, *[""] * (3 - len(cells))))
-    return [
-        report.table(("Work", "Last release, µs", "Now, µs", "Times less", "Target", "Met"), cpu),
-        report.table(("Requests/s", "Now", "Last release", "nginx", "The engine alone"), rates),
+    rows = []
+    for work, (_, new, *rivals) in results.items():
+        cells = [f"{rival.rate:g} ({new.rate / rival.rate:.2f})" for rival in rivals] or ["", ""]
+        rows.append((work.name, new.cpu, f"{new.rate:g}", *cells))
+    header = "Work", "Front end's CPU, µs", "Requests/s", "nginx", "The engine alone"
+    return report.table(header, rows)
+
+
+def against_last_release(results: dict[Work, list[Contender]]) -> str:
+    rows = [
+        (
+            work.name,
+            old.cpu,
+            new.cpu,
+            f"{old.rate:g}",
+            f"{new.rate:g}",
+            f"{new.rate / old.rate:.2f}",
+        )
+        for work, (old, new, *_) in results.items()
     ]
+    header = "Work", "Last release, µs", "Now, µs", "Last release, requests/s", "Now", "Ratio"
+    return report.table(header, rows)
 
 
 def main() -> None:
@@ -114,15 +120,16 @@ def main() -> None:
         sys.exit("this needs wrk and nginx: apt-get install wrk nginx-light")
     words = arguments.only or [""]
     works = [work for work in contenders.works() if any(word in work.name for word in words)]
-    found = tables(measure(works, arguments.rounds, arguments.seconds))
+    results = measure(works, arguments.rounds, arguments.seconds)
+    print(against_last_release(results), end="\n\n")
     if arguments.only:
-        print(*found, sep="\n\n")
+        print(table(results))
     else:
         method = (
             f"Medians of {arguments.rounds} rounds of {arguments.seconds} s, "
             "or of three times that for large bodies."
         )
-        report.publish("speed", f"{report.conditions()} {method}", *found)
+        report.publish("speed", f"{report.conditions()} {method}", table(results))
 
 
 if __name__ == "__main__":

@@ -2,15 +2,12 @@
 
 import argparse
 import importlib.util
-import logging
 import os
 from pathlib import Path
 
 from sagemaker_tfs.cli import inspect
 from sagemaker_tfs.errors import NEEDS_TENSORFLOW, SetupError
 from sagemaker_tfs.tools.convert.options import Options, parse_renames
-
-log = logging.getLogger(__name__)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -54,17 +51,5 @@ def run(arguments: argparse.Namespace) -> None:
         arguments.source, arguments.destination, arguments.version, options
     )
     print(f"wrote {written}")
-    _warn_of_options(arguments.source, arguments.destination)
     os.environ.pop("SAGEMAKER_TFS_DEFAULT_MODEL_NAME", None)  # it names a model in another folder
     inspect.show(arguments.destination, as_json=False)
-
-
-def _warn_of_options(source: Path, destination: Path) -> None:
-    """serving.toml is not copied, since it may use the old names or refer to other files."""
-    from sagemaker_tfs.models.discovery import OPTIONS_FILE
-
-    path = (source if source.is_dir() else source.parent) / OPTIONS_FILE
-    if path.is_file() and not (destination / OPTIONS_FILE).exists():
-        log.warning(
-            "%s is not copied; put it, and any file that it names, in %s", path, destination
-        )

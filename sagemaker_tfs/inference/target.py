@@ -30,10 +30,16 @@ class Target(NamedTuple):
 
     @property
     def options(self) -> ModelOptions:
-        options = self.model.options
-        if options is NO_OPTIONS or self.signature.name == default_name(self.model.signatures):
+        options, signatures = self.model.options, self.model.signatures
+        if options is NO_OPTIONS or self.signature is (
+            default := signatures[default_name(signatures)]
+        ):
             return options
-        return NO_OPTIONS
+        # Another signature that takes the same pixels needs them prepared in the same way.
+        theirs, ours = (
+            [(i.dtype, i.shape) for i in s.inputs.values()] for s in (default, self.signature)
+        )
+        return ModelOptions(image=options.image) if theirs == ours else NO_OPTIONS
 
 
 @dataclass(slots=True)

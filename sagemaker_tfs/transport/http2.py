@@ -1,4 +1,4 @@
-"""The client's side of HTTP/2 (RFC 9113), for one Unix socket on the event loop.
+"""The client's side of HTTP/2 (RFC 9113), for one local connection on the event loop.
 
 It has only what a unary gRPC call needs. docs/architecture.md says why it is not a library's.
 """
@@ -59,14 +59,9 @@ class Stream:
 
 
 class Connection:
-    def __init__(self, path: str) -> None:
-        self._socket = socket.socket(socket.AF_UNIX)
-        self._socket.setblocking(False)  # A Unix socket connects at once or not at all.
-        try:
-            self._socket.connect(path)
-        except OSError:
-            self._socket.close()
-            raise
+    def __init__(self, connected: socket.socket) -> None:
+        self._socket = connected
+        self._socket.setblocking(False)
         self._loop = gevent.get_hub().loop
         self._readable = self._loop.io(self._socket.fileno(), READABLE)
         self._writable = self._loop.io(self._socket.fileno(), WRITABLE)

@@ -1,6 +1,7 @@
 """Unary gRPC calls on the event loop, for a fraction of what grpcio costs in a thread."""
 
 import math
+import socket
 import struct
 from collections.abc import Callable
 from functools import lru_cache
@@ -109,11 +110,17 @@ class LoopChannel:
     def connect(self) -> http2.Connection:
         if not self._connections or not self._connections[-1].takes_more:
             try:
-                self._connections.append(http2.Connection(self._socket_path))
+                self._connections.append(http2.Connection(self.open_socket()))
             except OSError as error:
                 raise NotSent(str(error)) from None
             self._timer.again(self._sweep)
         return self._connections[-1]
+
+    def open_socket(self) -> socket.socket:
+        with socket.socket(socket.AF_UNIX) as opened:
+            opened.setblocking(False)  # A Unix socket connects at once or not at all.
+            opened.connect(self._socket_path)
+            return opened.dup()
 
     def close(self) -> None:
         """Calls in progress still finish."""

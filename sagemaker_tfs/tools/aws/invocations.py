@@ -49,8 +49,8 @@ class Invoker:
                 raise
             return bytes(reply["Body"].read())
 
-    def exchange(self, body: bytes, fields: dict[str, str]) -> tuple[int, bytes, str]:
-        """Return the container's own status, body and content type, from a real-time endpoint."""
+    def exchange(self, body: bytes, fields: dict[str, str]) -> tuple[int, bytes, str, str]:
+        """Return the container's own status, body, content type and custom attributes."""
         with doing(f"invoke {self._name}"):
             try:
                 reply = self._runtime.invoke_endpoint(EndpointName=self._name, Body=body, **fields)
@@ -59,11 +59,14 @@ class Invoker:
                 code, message = (details["Error"].get(key, "") for key in ("Code", "Message"))
                 if code == "ModelError":  # it has no status of its own after a timeout
                     original = details.get("OriginalMessage") or message
-                    return details.get("OriginalStatusCode") or 424, original.encode(), ""
+                    return details.get("OriginalStatusCode") or 424, original.encode(), "", ""
                 if code in _BUSY:
-                    return 429, message.encode(), ""
+                    return 429, message.encode(), "", ""
                 raise
-            return 200, reply["Body"].read(), reply.get("ContentType", "")
+            content_type, attributes = (
+                reply.get(k, "") for k in ("ContentType", "CustomAttributes")
+            )
+            return 200, reply["Body"].read(), content_type, attributes
 
     def _async_inputs(self) -> str | None:
         config = Config(connect_timeout=5, retries={"total_max_attempts": 1})

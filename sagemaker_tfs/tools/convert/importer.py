@@ -1,5 +1,6 @@
 """Write one new version of a model, whole or not at all."""
 
+import os
 import shutil
 import tempfile
 from contextlib import suppress
@@ -7,10 +8,12 @@ from dataclasses import replace
 from pathlib import Path
 
 import tensorflow as tf
+import tomli_w
 from tensorflow.python.saved_model.loader_impl import SavedModelLoader
 
 from sagemaker_tfs.errors import ServingError, SetupError, listed
 from sagemaker_tfs.models import discovery, faults, op_packages, saved_model
+from sagemaker_tfs.models.options import file as options_file
 from sagemaker_tfs.models.options import hugging_face
 from sagemaker_tfs.settings import Limits
 from sagemaker_tfs.tools.convert import frozen_graph, signature_edits, tfjs_model
@@ -43,10 +46,11 @@ def import_model(source: Path, destination: Path, version: int | None, options: 
         # The draft is in DEST so that one rename publishes it, and is hidden from servers.
         with tempfile.TemporaryDirectory(prefix=".import-", dir=destination) as scratch:
             draft = Path(scratch, "draft")
-            found = _find(source, Path(scratch))
+            found, options_folder = _find(source, Path(scratch))
             _write(found, draft, options)
             _check_loads(draft)
             hugging_face.copy_files(found, source if source.is_dir() else Path(scratch), draft)
+            _carry_options(options_folder, draft, destination, bool(taken))
             return draft.rename(destination / str(version))
     finally:
         if is_new:
@@ -54,18 +58,40 @@ def import_model(source: Path, destination: Path, version: int | None, options: 
                 destination.rmdir()  # only if nothing was written
 
 
-def _find(source: Path, scratch: Path) -> Path:
+def _find(source: Path, scratch: Path) -> tuple[Path, Path]:
+    """Return the model, and the folder in which its serving.toml would be."""
     if not source.exists():
         raise SetupError(f"{source} does not exist; expected {_EXPECTED}")
     if source.is_file() and source.suffix.lower() == ".json":
-        return source
+        return source, source.parent
     layout = discovery.scan_path(source, scratch, Limits().archive_bytes)
     found = [model.versions[max(model.versions)] for model in layout.models] + layout.importable
     if len(found) != 1:
         got = listed([str(path) for path in found or layout.files])
         skipped = "".join(f"; {warning}" for warning in layout.warnings)
         raise SetupError(f"expected {source} to be {_EXPECTED}; found {got}{skipped}")
-    return found[0]
+    return found[0], layout.models[0].path if layout.models else found[0].parent
+
+
+def _carry_options(folder: Path, draft: Path, destination: Path, has_versions: bool) -> None:
+    """Without its serving.toml, the copy would answer differently from the original."""
+    source, target = folder / discovery.OPTIONS_FILE, destination / discovery.OPTIONS_FILE
+    sections = options_file.parse(folder, None).get(str(source), {})
+    sections.pop("traffic", None)  # Its weights are for the versions beside the original.
+    if not sections or target.exists():
+        return
+    remedy = f"write the file that the imported model needs as {target}, and import again"
+    if has_versions:
+        raise SetupError(f"{source} would also apply to the versions that DEST has; {remedy}")
+    try:
+        signatures = saved_model.read(draft).signatures
+        options = options_file.read(folder, os.environ.get(options_file.VARIABLE), signatures)
+    except SetupError as error:
+        raise SetupError(f"{error}; {remedy}") from None
+    if "names" in sections.get("classes", {}) and options and options.classes:
+        labels = options.classes.labels
+        sections["classes"]["names"] = [name.decode() for name in labels.names] if labels else []
+    target.write_text(tomli_w.dumps(sections), "utf-8")
 
 
 def _write(source: Path, draft: Path, options: Options) -> None:

@@ -27,7 +27,9 @@ def export_like_hugging_face(folder):
     def serve(pixel_values):
         return {"logits": tf.reduce_mean(tf.ensure_shape(pixel_values, [None, 3, 8, 8]), [2, 3])}
 
-    tf.saved_model.save(tf.Module(), str(folder / "saved_model/1"), serve)
+    tf.saved_model.save(
+        tf.Module(), str(folder / "saved_model/1"), {"serving_default": serve, "other": serve}
+    )
     write(folder / "config.json", json.dumps({"id2label": dict(enumerate(NAMES))}))
     preprocessor = {"image_processor_type": "ConvNextImageProcessor", "size": {"shortest_edge": 8}}
     write(folder / "preprocessor_config.json", json.dumps(preprocessor))
@@ -186,3 +188,8 @@ def input_handler(data, context):
     assert serve(tmp_path).invoke(b"x", "text/plain").json() == {
         "predictions": [[{"label": "sum", "score": 2}]]
     }
+
+
+def test_another_signature_that_takes_the_same_pixels_gets_them_prepared(server):
+    reply = server.invoke(GREEN, "image/png", "tfs-model-name=plain,tfs-signature-name=other")
+    np.testing.assert_allclose(reply.json()["predictions"], [LOGITS], atol=1e-6)

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import tarfile
+import tomllib
 
 import keras
 import numpy as np
@@ -151,8 +152,16 @@ def test_versions_are_never_overwritten(tmp_path):
         import_model(MODELS / "affine", tmp_path, 2, Options())
 
 
-def test_options_that_stay_behind_are_named(tmp_path):
-    source = copy_model("affine", tmp_path / "source")
-    write(source / "serving.toml", "table.missing = 0")
-    result = run_command("import", source, tmp_path / "copy")
-    assert result.returncode == 0 and "serving.toml is not copied" in result.stderr
+def test_options_come_along_or_stop_the_import(tmp_path):
+    source = copy_model("tabular", tmp_path / "source")
+    write(source / "names.txt", "sum\nmix\n")
+    text = 'classes = {names = "names.txt", output = "scores"}\ntraffic = {1 = 1}'
+    write(source / "serving.toml", text)
+    import_model(source, tmp_path / "copy", 7, Options())
+    copied = tomllib.loads((tmp_path / "copy/serving.toml").read_text())
+    assert copied == {"classes": {"names": ["sum", "mix"], "output": "scores"}}
+    with pytest.raises(SetupError, match=r"output.*import again"):
+        import_model(source, tmp_path / "renamed", None, Options(renames=["scores:y"]))
+    assert not (tmp_path / "renamed").exists()
+    with pytest.raises(SetupError, match="the versions that DEST has"):
+        import_model(source, copy_model("tabular", tmp_path / "old"), None, Options())
