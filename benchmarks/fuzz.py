@@ -19,7 +19,6 @@ import atheris
 import pyarrow as pa
 
 with atheris.instrument_imports(include=["sagemaker_tfs"]):
-    from sagemaker_tfs.budget import UNMETERED
     from sagemaker_tfs.formats import arrow, examples, npy, tfrecord
     from sagemaker_tfs.formats.arrow import ipc, parquet, reader  # noqa: F401
     from sagemaker_tfs.formats.csv import reader as csv_reader
@@ -74,7 +73,7 @@ def fitted(decode: Callable[[Body, Signature], Inputs]) -> Callable[[bytes, Sign
             Body(data, LIMITS, options=TABLE if len(data) % 2 else NO_OPTIONS), signature
         )
         plan = plans.make(inputs, signature)
-        groups = None if plan.is_one_call else plan.groups(8, UNMETERED)
+        groups = None if plan.is_one_call else plan.groups(8)
         for part in [plan.values] if groups is None else map(plan.part, groups):
             plans.as_fed(part, signature)
 

@@ -82,9 +82,6 @@ class RequestContext:
         if size > TOO_SMALL_TO_COUNT:
             self.charge(_REPLY_COPIES * size, "the model's output")
 
-    def drop_reply(self, size: int) -> None:
-        self.refund((_REPLY_COPIES - 1) * size)
-
     def refund(self, size: int) -> None:
         self.holding.resize(self.holding.size - size)
 

@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sagemaker_tfs.budget import Meter
 from sagemaker_tfs.errors import InvalidInput, TooLarge
 from sagemaker_tfs.formats.interface import Inputs
 from sagemaker_tfs.tensors.columns import Ragged
@@ -16,7 +15,6 @@ from sagemaker_tfs.tensors.signatures import Signature, TensorSpec
 
 Values = dict[str, Array | Ragged]
 SEND_TENSORS = 'if the first dimension does not count records, send the tensors as {"inputs": ...}'
-_BYTES_PER_ROW = 64  # of the ids and orders that group rows
 
 
 @dataclass(frozen=True)
@@ -43,9 +41,8 @@ class Plan:
         """Whether the signature takes one row at a time, so that its outputs may have no rows."""
         return self.batch_size == 1 or not self.batched
 
-    def groups(self, most: int, meter: Meter) -> list[Array]:
+    def groups(self, most: int) -> list[Array]:
         """Return the rows of each call."""
-        meter.charge(self.rows * _BYTES_PER_ROW, f"grouping {self.rows} rows")
         ids = np.zeros(self.rows, np.int64) if self.batched else np.arange(self.rows)
         for name in self.by_row | self.uneven if self.batched else ():
             value = self.values[name]

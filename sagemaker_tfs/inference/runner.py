@@ -52,9 +52,7 @@ class Runner:
 
     def groups(self, plan: Plan) -> list[Array]:
         most, target = self.caller.limits.groups, self.target
-        groups = self.caller.compute(
-            plan.rows * 8, lambda: plan.groups(most, self.context), self.context
-        )
+        groups = self.caller.compute(plan.rows * 8, lambda: plan.groups(most), self.context)
         if len(groups) > 1 and target.signature.name in target.model.stateful:
             raise InvalidInput(
                 f"these {plan.rows} rows need {len(groups)} calls of the model, since "

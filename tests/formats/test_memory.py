@@ -15,7 +15,6 @@ from sagemaker_tfs.formats import charsets, examples
 from sagemaker_tfs.formats.arrow import PARQUET
 from sagemaker_tfs.formats.json import document as json_document
 from sagemaker_tfs.formats.v2 import body as v2_body
-from sagemaker_tfs.inference import plans
 from sagemaker_tfs.inference.context import RequestContext
 from sagemaker_tfs.settings import Limits
 from tests.support import greedy
@@ -86,12 +85,6 @@ def test_work_stops_once_the_client_has_gone(name):
 def test_a_row_that_spans_lines_is_charged_for():
     with pytest.raises(TooLarge, match="a long row"):
         greedy.decoding("text/csv", b'"\n",' * 200_000, greedy.TEXT)(with_budget(8 * MEGABYTE))
-
-
-def test_grouping_empty_rows_is_charged_for():
-    plan = plans.Plan({"x": np.ones((2**28, 0))}, 2**28, by_row=frozenset("x"))
-    with pytest.raises(TooLarge, match="grouping"):
-        plan.groups(1024, with_budget(1024 * MEGABYTE))
 
 
 @pytest.mark.parametrize("each", [5000, 50_000])

@@ -6,7 +6,6 @@ from typing import Any, TypeVar
 
 from google.protobuf.message import Message
 
-from sagemaker_tfs.budget import TOO_SMALL_TO_COUNT
 from sagemaker_tfs.errors import InvalidInput, Unavailable
 from sagemaker_tfs.formats.options import NO_OPTIONS
 from sagemaker_tfs.inference.context import DECODE, MODEL, RequestContext
@@ -23,14 +22,13 @@ from sagemaker_tfs.models.names import ModelRef, first_task
 from sagemaker_tfs.protos import serving
 from sagemaker_tfs.state.counters import InFlight
 from sagemaker_tfs.state.table import ModelEntry, ModelTable, SharedTable
-from sagemaker_tfs.tensors import footprint, signatures
+from sagemaker_tfs.tensors import signatures
 from sagemaker_tfs.tensors.dtypes import Arrays
 from sagemaker_tfs.tensors.signatures import Signature
 from sagemaker_tfs.transport.loop_grpc import LARGEST_REQUEST
 from sagemaker_tfs.transport.threads import Threads
 from sagemaker_tfs.transport.unix_sockets import Lost, NotSent
 
-_COPYING_IS_QUICKER = 32  # times, for each byte, than serializing
 _T = TypeVar("_T")
 _Reply = TypeVar("_Reply", bound=Message)
 _EXAMPLE_REPLIES: dict[str, type[Message]] = {
@@ -119,26 +117,16 @@ class EngineClient:
         if version not in entry.versions:  # retired while the body was being decoded
             version = entry.resolve(ref, context.id)
             context.version = str(version)
-        if (size := footprint.of_request(call.inputs)) <= TOO_SMALL_TO_COUNT:
+        if (cost := predicts.cost(call)) <= LARGEST_REQUEST:
             request = predicts.write(call, version)
         else:
-            context.charge(size, "the request to the engine")
-            has_strings = any(array.dtype.hasobject for array in call.inputs.values())
-            cost = size if has_strings else size // _COPYING_IS_QUICKER
             request = self._computed(cost, context, predicts.write, call, version)
-            context.refund(size)  # the inputs now point into the request
             entry = self.table().find(ref)  # it may have moved meanwhile
-        if signature.name in model.stateful:
-            context.has_changed_state = True
         try:
             reply = self._on_engine(entry, uri.rpc, request, context)
         except InvalidInput as error:
             raise _explained(error, signature, call.inputs) from None
-        if len(reply) <= TOO_SMALL_TO_COUNT:
-            return predicts.read(reply, version)
-        prediction = self._computed(len(reply), context, predicts.read, reply, version)
-        context.drop_reply(len(reply))
-        return prediction
+        return self._computed(len(reply), context, predicts.read, reply, version)
 
     def run_examples(self, uri: TfsUri, request: Any, context: RequestContext) -> Any:
         """Send the request message of a classify, regress or multi-inference URI."""

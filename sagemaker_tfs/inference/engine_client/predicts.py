@@ -8,6 +8,19 @@ from sagemaker_tfs.protos import serving
 from sagemaker_tfs.protos.packed import PackedReply
 from sagemaker_tfs.tensors import tensor_proto
 
+_COPYING_IS_QUICKER = 32  # times, for each byte, than serializing strings
+
+
+def cost(call: PredictCall) -> int:
+    """Estimate the work of writing a call, in bytes to serialize."""
+    total = 0
+    for array in call.inputs.values():
+        if array.dtype.hasobject:
+            total += array.nbytes + sum(map(len, array.flat))
+        else:
+            total += array.nbytes // _COPYING_IS_QUICKER
+    return total
+
 
 def write(call: PredictCall, version: int) -> bytes:
     _, model, signature = call.target
