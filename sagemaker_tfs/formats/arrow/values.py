@@ -87,7 +87,7 @@ class InputReader:
         stand_in = self._filler(int(is_present.argmin()))
         with np.errstate(over="ignore"):
             filled = np.full(len(array), stand_in, self._spec.dtype.numpy)
-        filled[is_present] = self._typed(array.drop_null())
+        filled[is_present] = self._typed(array.drop_null(), is_present)
         return filled
 
     def _filler(self, index: int) -> object:
@@ -96,7 +96,8 @@ class InputReader:
             raise self._error(no_filler(dtype, self._missing, "null"), index)
         return value.encode() if isinstance(value, str) else value
 
-    def _typed(self, array: pa.Array) -> Array:
+    def _typed(self, array: pa.Array, is_present: Array | None = None) -> Array:
+        """`is_present` says where these values stand, if nulls were dropped from among them."""
         kind, dtype = array.type, self._spec.dtype
         if not len(array):
             return np.empty(0, dtype.numpy)
@@ -111,10 +112,14 @@ class InputReader:
             array = self._from_decimals(array)
         elif not (pa.types.is_integer(kind) or pa.types.is_floating(kind) or kind == pa.bool_()):
             raise self._wrong_type(kind)
+        numbers = array.to_numpy(zero_copy_only=False)
         try:
-            return cast(array.to_numpy(zero_copy_only=False), self._spec, self._meter)
+            return cast(numbers, self._spec, self._meter)
         except InvalidInput as error:
-            raise InvalidInput(f"column {self._name!r}: {error}") from None
+            index = _first_uncastable(numbers, self._spec)
+            if is_present is not None:
+                index = int(np.flatnonzero(is_present)[index])
+            raise self._error(str(error), index) from None
 
     def _from_decimals(self, array: pa.Array) -> pa.Array:
         dtype = self._spec.dtype
@@ -147,6 +152,18 @@ class InputReader:
         for splits in reversed(self._splits):
             index = int(np.searchsorted(splits, index, side="right")) - 1
         return BadRecord(message, instance=index, column=self._name, subject=subject)
+
+
+def _first_uncastable(numbers: Array, spec: TensorSpec) -> int:
+    low, high = 0, len(numbers)
+    while high - low > 1:
+        middle = (low + high) // 2
+        try:
+            cast(numbers[low:middle], spec)
+            low = middle
+        except InvalidInput:
+            high = middle
+    return low
 
 
 def cells(column: pa.ChunkedArray, decimals_as_text: bool) -> Kept:

@@ -1,5 +1,6 @@
 """Tell apart what a JSON body of /invocations can be: TF Serving's, KServe's, or bare."""
 
+from sagemaker_tfs.errors import BadRecord, InvalidInput
 from sagemaker_tfs.formats.interface import Body, Inputs
 from sagemaker_tfs.formats.json import document as json_document
 from sagemaker_tfs.formats.json import plain_rows, tables
@@ -35,11 +36,22 @@ def decode(body: Body, signature: Signature) -> Inputs:
             return Inputs({spec.name: array}, "rows")
     request = body.parsed or read(body)
     assert isinstance(request, JsonRequest)
-    return tables.decode(request, signature, body)
+    try:
+        return tables.decode(request, signature, body)
+    except InvalidInput as error:
+        # A long body is parsed only as it is decoded.
+        if request.is_lines and not isinstance(error, BadRecord):
+            json_document.check_lines(body.data, body.limits.json_depth, body.meter)
+        raise
 
 
 def read(body: Body, as_lines: bool = False) -> JsonRequest | InferRequest:
-    value, several = json_document.read_records(body.data, body.limits.json_depth, body.meter)
+    try:
+        value, several = json_document.read_records(body.data, body.limits.json_depth, body.meter)
+    except InvalidInput:
+        if as_lines:
+            json_document.check_lines(body.data, body.limits.json_depth, body.meter)
+        raise
     if v2_body.is_request(value):
         return v2_body.with_attributes(v2_body.from_document(value, memoryview(b"")), body)
     if tfs_json.is_document(value):
@@ -48,11 +60,12 @@ def read(body: Body, as_lines: bool = False) -> JsonRequest | InferRequest:
         is_list = isinstance(value, json_document.LISTS)
         request = JsonRequest({"examples": value if is_list else [value]})
     elif several:
-        request = JsonRequest({"instances": value})
+        request = JsonRequest({"instances": value}, is_lines=as_lines)
     else:
         line = LoneLine(value, body.line_is_record) if as_lines else None
         rows = tfs_json.bare_rows(value)
-        bare = None if as_lines or rows is value else value
+        may_be_table = not as_lines or (tfs_json.is_named(value) and not body.line_is_record)
+        bare = value if may_be_table and rows is not value else None
         request = JsonRequest({"instances": rows}, line=line, bare=bare)
     if body.signature_name:
         request.document["signature_name"] = body.signature_name

@@ -8,7 +8,7 @@ from itertools import chain, pairwise
 from typing import Any
 
 from sagemaker_tfs.budget import TOO_SMALL_TO_COUNT, UNMETERED, Meter, Scratch
-from sagemaker_tfs.errors import InvalidInput
+from sagemaker_tfs.errors import BadRecord, InvalidInput, quoted
 from sagemaker_tfs.formats.json import memory
 from sagemaker_tfs.formats.json import syntax as json_syntax
 from sagemaker_tfs.formats.json.memory import PARSING
@@ -19,6 +19,7 @@ LONG_BYTES = 32 * 1024
 _MEMBERS_READ_SINGLY, _OBJECTS_READ_SINGLY = 256, 8  # each member takes tens of microseconds
 _TOKEN = re.compile(rb"[^ \t\r\n]|\Z")
 _LITERAL_END = re.compile(rb"[,\]} \t\r\n]|\Z")
+_LINE = re.compile(rb"([^\r\n]*)(?:\r\n?|\n|\Z)")
 _LINES_AT_ONCE = 1 << 16
 _NOT_OPENERS = bytes(byte for byte in range(256) if byte not in b"[{")
 
@@ -90,6 +91,27 @@ def read_records(body: bytes, max_depth: int, meter: Meter = UNMETERED) -> tuple
         if len(body) > 512 * LONG_BYTES:  # The reading below keeps every value in memory.
             raise
     return list(_values(body.removeprefix(codecs.BOM_UTF8), max_depth, meter)), True
+
+
+def check_lines(body: bytes, max_depth: int, meter: Meter) -> None:
+    """Raise for the first short line that is not JSON, if other lines are."""
+    fault, has_values = None, False
+    for number, match in enumerate(_LINE.finditer(body, _start(body)), 1):
+        meter.check()
+        if match.end(1) - match.start(1) > LONG_BYTES or not (line := match[1].strip()):
+            continue
+        json_syntax.check_depth(line, max_depth)
+        try:
+            parse(line, max_depth)
+        except InvalidInput:
+            if fault:  # the second bad line in a row suggests one value, spread over the lines
+                return
+            shown = quoted(line.decode(errors="replace"))
+            fault = BadRecord(f"invalid JSON: expected one value, got {shown}", line=number)
+        else:
+            has_values = True
+        if fault and has_values:
+            raise fault
 
 
 def batches(value: Any) -> Iterator[list[Any]]:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from sagemaker_tfs.errors import InvalidInput, listed
+from sagemaker_tfs.errors import BadRecord, InvalidInput, listed
 from sagemaker_tfs.formats import named
 from sagemaker_tfs.formats.interface import Body, Inputs
 from sagemaker_tfs.formats.json import memory, uneven
@@ -36,6 +36,7 @@ class _Table:
     body: Body
     is_ordered: bool = False
     is_tensors: bool = False  # each value is a whole input, whatever its shape
+    rows: Sequence[int] = ()  # their places in the body, if the table is a part of it
 
     def holds_lists(self, index: int) -> bool:
         value = self.values[index]
@@ -44,14 +45,17 @@ class _Table:
         )
 
     def array(self, index: int, spec: TensorSpec) -> Array | Ragged:
-        return uneven.to_column(self.values[index], spec, self.body)
+        number = None if self.is_tensors else self._number
+        return uneven.to_column(self.values[index], spec, self.body, number)
+
+    def _number(self, row: int) -> int:
+        return self.rows[row] if self.rows else row
 
     def cells(self, index: int) -> Kept:
         value = uneven.parsed(self.values[index])
         return Kept.of(value if type(value) is list else [value])
 
 
-_Part = tuple[_Table, Sequence[int]]  # with the numbers of its rows
 _PART_BYTES = 512
 
 
@@ -95,7 +99,7 @@ def _from_rows(rows: Any, signature: Signature, body: Body) -> Inputs:
         if len(view.inputs) > 1 or signature.traits.features or width == len(names):
             return _joined(_list_runs(rows, names, body), rows, signature, body)
     spec = signature.nested.only_input("an instance without names")
-    return Inputs({spec.name: uneven.to_column(rows, spec, body)})
+    return Inputs({spec.name: uneven.to_column(rows, spec, body, number=int)})
 
 
 def _from_bare(value: Any, signature: Signature, body: Body) -> Inputs:
@@ -189,60 +193,61 @@ def _from_pandas(value: dict[str, Any], signature: Signature, body: Body) -> Inp
     return named.decode(_Table(list(value), values, body), signature, body)
 
 
-def _by_keys(rows: Any, signature: Signature, body: Body) -> Iterator[_Part]:
+def _by_keys(rows: Any, signature: Signature, body: Body) -> Iterator[_Table]:
     """Make a table of the records that have the same keys, from each batch."""
     seen = 0
     for batch in batches(rows):
         alike: dict[tuple[str, ...], list[int]] = {}
         for index, record in enumerate(batch):
             if type(record) is not dict:
-                raise InvalidInput(
-                    f"instance {seen + index}: expected an object, got {kind_of(record)}"
-                )
+                raise BadRecord(f"expected an object, got {kind_of(record)}", instance=seen + index)
             alike.setdefault(tuple(record), []).append(index)
         for keys, indexes in alike.items():
             names = list(keys or signature.traits.features)  # {} leaves every feature out
             values = [[batch[index].get(name) for index in indexes] for name in names]
-            yield _Table(names, values, body), [seen + index for index in indexes]
+            yield _Table(names, values, body, rows=[seen + index for index in indexes])
         seen += len(batch)
 
 
-def _list_runs(rows: Any, names: Sequence[str], body: Body) -> Iterator[_Part]:
+def _list_runs(rows: Any, names: Sequence[str], body: Body) -> Iterator[_Table]:
     seen = 0
     for batch in batches(rows):
         batch = [all_items(row) if isinstance(row, LISTS) else row for row in batch]
         for index, row in enumerate(batch, seen):
             if type(row) is not list or len(row) != len(names):
                 got = len(row) if type(row) is list else kind_of(row)
-                raise InvalidInput(
-                    f"instance {index}: expected a list of {len(names)} values, one for each of "
-                    f"the columns {listed(names)}, got {got}"
+                raise BadRecord(
+                    f"expected a list of {len(names)} values, one for each of the columns "
+                    f"{listed(names)}, got {got}",
+                    instance=index,
                 )
-        table = _Table(names, list(map(list, zip(*batch, strict=True))), body, is_ordered=True)
-        yield table, range(seen, seen := seen + len(batch))
+        values = list(map(list, zip(*batch, strict=True)))
+        yield _Table(names, values, body, is_ordered=True, rows=range(seen, seen + len(batch)))
+        seen += len(batch)
 
 
-def _joined(tables: Iterable[_Part], source: Any, signature: Signature, body: Body) -> Inputs:
+def _joined(tables: Iterable[_Table], source: Any, signature: Signature, body: Body) -> Inputs:
     if body.options.table.keep and isinstance(source, LAZY):
         charge_for_all(source)  # since kept cells stay as they were parsed
     parts: list[Inputs] = []
     numbers: list[Array] = []
     elements: Counter[str] = Counter()
-    for table, rows in tables:
+    for table in tables:
+        rows = table.rows
         if parts:  # records that differ in their keys are a table each
             body.meter.check()
             body.meter.charge(_PART_BYTES * (1 + len(parts[0].arrays)), memory.DECODING)
         try:
             parts.append(part := named.decode(table, signature, body, rows))
-        except InvalidInput as error:
-            if str(error).startswith(("instance ", "input ")):
-                raise
-            others = " and others with its keys" * (len(rows) > 1)
-            raise InvalidInput(f"instance {rows[0]}{others}: {error}") from None
+        except BadRecord:
+            raise
+        except InvalidInput as error:  # the keys are at fault, and this is the first to have them
+            raise BadRecord(str(error), instance=rows[0]) from None
         if part.arrays.keys() != parts[0].arrays.keys():
-            raise InvalidInput(
-                f"instance {rows[0]}: expected the inputs {listed(parts[0].arrays)}, "
-                f"as in the first one, got {listed(part.arrays)}"
+            raise BadRecord(
+                f"expected the inputs {listed(parts[0].arrays)}, as in the first one, "
+                f"got {listed(part.arrays)}",
+                instance=rows[0],
             )
         numbers.append(np.asarray(rows))
         for name, array in columns.flattened(part.arrays).items():

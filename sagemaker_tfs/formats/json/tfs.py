@@ -27,6 +27,8 @@ class LoneLine(NamedTuple):
 
     def is_one_instance(self, signature: Signature) -> bool:
         """A lone line holding a matrix is many rows on AWS, unless the model takes matrices."""
+        if isinstance(self.value, LISTS) and is_named(first_item(self.value)):
+            return False  # no instance is a list of records
         specs = list(signature.inputs.values())
         if len(specs) == 1 and specs[0].shape is not None:
             return len(specs[0].shape) == depth(self.value) + 1
@@ -38,6 +40,7 @@ class JsonRequest:
     document: Document
     line: LoneLine | None = None
     bare: Any = None  # the body's one value, if it was taken for one instance and may be a table
+    is_lines: bool = False  # by its content type
 
 
 def as_document(value: Any) -> Document:

@@ -1,9 +1,12 @@
-"""JSON values that no array can hold as they are: rows of different lengths, and nulls."""
+"""JSON values that no array can hold as they are: uneven rows, nulls, and 7.0 for an integer."""
 
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
 from itertools import chain
 from typing import Any
 
-from sagemaker_tfs.errors import InvalidInput
+from sagemaker_tfs.errors import BadRecord, InvalidInput
 from sagemaker_tfs.formats.interface import Body
 from sagemaker_tfs.formats.json import memory
 from sagemaker_tfs.formats.json.document import LAZY, LISTS, batches, charge_for_all, meter_of
@@ -12,30 +15,73 @@ from sagemaker_tfs.formats.options import filler
 from sagemaker_tfs.settings import Limits
 from sagemaker_tfs.tensors import columns, dtypes
 from sagemaker_tfs.tensors.columns import Ragged
-from sagemaker_tfs.tensors.dtypes import Array
+from sagemaker_tfs.tensors.dtypes import Array, DType
 from sagemaker_tfs.tensors.signatures import TensorSpec
 
+_EXACT_IN_FLOAT = 2**53  # a larger float may already have been rounded
 
-def to_column(value: Any, spec: TensorSpec, body: Body) -> Array | Ragged:
-    limits = body.limits
-    try:
+
+def to_column(
+    value: Any, spec: TensorSpec, body: Body, number: Callable[[int], int] | None = None
+) -> Array | Ragged:
+    """If the items are records, `number` gives an item's place in the body, for errors."""
+    limits, dtype = body.limits, spec.dtype
+    with suppress(InvalidInput):
         return to_array(value, spec, limits)
-    except InvalidInput:
-        missing = body.options.table.missing
-        may_differ = spec.shape is not None and (-1 in spec.shape[1:] or spec.shape == (-1,))
-        if not isinstance(value, LISTS) or (missing is None and not may_differ):
-            raise
-    parts, count = [], 0
+    adapted = partial(_adapted, dtype=dtype, missing=filler(dtype, body.options.table.missing))
+    if not isinstance(value, LISTS) or not value:
+        return to_array(_adapted(value, dtype, None), spec, limits)
+    may_differ = spec.shape is not None and (-1 in spec.shape[1:] or spec.shape == (-1,))
+    read = partial(_nested, spec=spec, limits=limits, may_differ=may_differ)
+    parts: list[Array | Ragged] = []
+    rows = count = 0
     for batch in batches(value):
-        batch = parsed(batch)
-        if missing is not None:
-            batch = _filled(batch, filler(spec.dtype, missing))
-        parts.append(part := _nested(batch, spec, limits, may_differ))
+        batch = adapted(parsed(batch))
+        earlier = parts[0].shape[1:] if parts and not may_differ else None
+        try:
+            part = read(batch)
+            if earlier not in (None, part.shape[1:]):
+                raise InvalidInput(_not_rectangular(spec, earlier, part.shape[1:]))
+        except InvalidInput:
+            if number and (fault := _first_fault(batch, read, spec, earlier, may_differ)):
+                raise BadRecord(fault[1], instance=number(rows + fault[0])) from None
+            raise
+        parts.append(part)
+        rows += len(batch)
         count += (values := part.levels()[0] if isinstance(part, Ragged) else part).size
         meter_of(value).charge(memory.held_by(values) + 3 * part.nbytes, memory.DECODING)
-        dtypes.element_count(f"input {spec.name!r}", [count], body.limits.tensor_elements)
+        dtypes.element_count(f"input {spec.name!r}", [count], limits.tensor_elements)
     column: Array | Ragged = columns.concatenate(f"input {spec.name!r}", parts)
     return column
+
+
+def _first_fault(
+    records: list[Any],
+    read: Callable[[list[Any]], Array | Ragged],
+    spec: TensorSpec,
+    expected: tuple[int, ...] | None,
+    may_differ: bool,
+) -> tuple[int, str] | None:
+    """Find a record with a bad value or, failing that, one whose shape is not the others'."""
+    shapes = []
+    for index, record in enumerate(records):
+        try:
+            shapes.append(read([record]).shape[1:])
+        except InvalidInput as error:
+            return index, str(error)
+    if expected is None:
+        expected = next((shape for shape in shapes if spec.fits((1, *shape))), shapes[0])
+    for index, shape in enumerate(shapes):
+        if (len(shape) != len(expected)) if may_differ else (shape != expected):
+            return index, _not_rectangular(spec, expected, shape)
+    return None
+
+
+def _not_rectangular(spec: TensorSpec, expected: Sequence[int] | None, got: Sequence[int]) -> str:
+    return (
+        f"input {spec.name!r}: lists must be rectangular: expected the shape "
+        f"{list(expected or ())}, as other items have, got {list(got)}"
+    )
 
 
 def parsed(value: Any, is_charged: bool = False) -> Any:
@@ -52,10 +98,19 @@ def parsed(value: Any, is_charged: bool = False) -> Any:
     return items if is_flat else [parsed(item, is_charged) for item in items]
 
 
-def _filled(value: Any, stand_in: Any) -> Any:
-    if type(value) is list:
-        return [_filled(item, stand_in) for item in value]
-    return stand_in if value is None else value
+def _adapted(value: Any, dtype: DType, missing: Any) -> Any:
+    """Respell a value in the input's type where that changes nothing, as CSV and Parquet do."""
+    kind = type(value)
+    if kind is list:
+        return [_adapted(item, dtype, missing) for item in value]
+    if value is None:
+        return missing
+    if dtype.kind == "bool":
+        return bool(value) if kind in (int, float) and value in (0, 1) else value
+    if kind is bool and dtype.kind in ("int", "float"):
+        return int(value)
+    is_whole = kind is float and value.is_integer() and abs(value) < _EXACT_IN_FLOAT
+    return int(value) if is_whole and dtype.kind == "int" else value
 
 
 def _nested(rows: list[Any], spec: TensorSpec, limits: Limits, may_differ: bool) -> Array | Ragged:

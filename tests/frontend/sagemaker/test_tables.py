@@ -1,7 +1,6 @@
 """A table with ids and named inputs, scored with no script."""
 
 import io
-import json
 import shutil
 import tarfile
 
@@ -76,6 +75,12 @@ def test_a_record_without_its_id_is_refused(server):
     assert reply.status_code == 400 and "instance 1: expected one column 'id'" in reply.text
 
 
+def test_a_fault_has_its_place_beside_the_error(server):
+    got = server.invoke("1,30,Oslo\n2,old,Lima", CSV).json()
+    assert (got["line"], got["column"], got["subject"]) == (2, 2, "input 'age'")
+    assert got["error"].endswith(got["reason"])
+
+
 def test_the_strict_routes_ignore_the_options(server, scores):
     body = {"instances": [{"age": [30], "city": ["Oslo"]}]}
     got = server.post("/v1/models/named:predict", json=body).json()["predictions"]
@@ -118,8 +123,8 @@ def test_the_file_travels_in_the_archive(root, scores, tmp_path):
         assert archive.extractfile("named/serving.toml").read().decode() == OPTIONS
 
 
-def test_a_misplaced_file_is_named(root, scores, tmp_path):
+def test_a_misplaced_file_is_an_error(root, scores, tmp_path):
     (tmp_path / "named").symlink_to(root / "named")
-    write(tmp_path / "serving.toml", OPTIONS)
-    (warning,) = json.loads(run_command("inspect", tmp_path, "--json").stdout)["warnings"]
-    assert "beside a model's version folders" in warning
+    write(tmp_path / "serving.toml", "table.missing = 0")
+    result = run_command("inspect", tmp_path)
+    assert result.returncode and "serving.toml" in last_line(result.stderr)

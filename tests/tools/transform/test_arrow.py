@@ -60,6 +60,12 @@ def test_a_bad_row_is_named_by_its_place_in_the_file(score, row):
         score("listed", parquet(COLUMNS | {"age": ages}), "in.parquet", piece_bytes=500)
 
 
+def test_a_number_that_the_input_cannot_hold_is_named_by_its_row(score):
+    ids = [1.5 if i == 76 else 1.0 for i in range(COUNT)]
+    with pytest.raises(SetupError, match=r"in\.parquet: row 77, column 'id'.*1\.5"):
+        score("listed", parquet(COLUMNS | {"id": ids}), "in.parquet", piece_bytes=500)
+
+
 def test_a_file_that_is_cut_short(score):
     with pytest.raises(SetupError, match="expected application/x-parquet"):
         score("listed", parquet(COLUMNS)[:-9], "in.parquet")

@@ -40,7 +40,7 @@ def test_a_bad_json_line_is_named(score, line, bad):
     rows = customers(25)
     rows[line - 1] = bad
     with pytest.raises(SetupError, match=rf"in\.jsonl: line {line}: "):
-        score("customers", "\n".join(rows), "in.jsonl", single_record=True)
+        score("customers", "\n".join(rows), "in.jsonl", piece_bytes=300)
 
 
 def test_an_answer_for_a_whole_piece_is_not_passed_off_as_a_record(score):
