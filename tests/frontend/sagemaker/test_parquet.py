@@ -91,10 +91,10 @@ def test_invoke_knows_the_suffix(customers, tmp_path):
 @pytest.mark.parametrize(("kind", "hops"), [(PARQUET, 1), (STREAM, 1), (FILE, 1), ("text/csv", 0)])
 def test_a_small_reply_that_may_load_pyarrow_is_written_off_the_event_loop(kind, hops):
     sent = []
-    threads = SimpleNamespace(run=lambda work, _: sent.append(work) or work())
-    resources = SimpleNamespace(
-        inference=Inference(None, None, threads), settings=SimpleNamespace(batch_transform=False)
-    )
+    inference = Inference(SimpleNamespace(predict=None), None)
+    inference._threads = SimpleNamespace(run=lambda work, _: sent.append(work) or work())
+    settings = SimpleNamespace(batch_transform=False)
+    resources = SimpleNamespace(inference=inference, settings=settings)
     answer, row = Answer("rows", {"y": np.ones(1)}), formats.for_reply(kind, False)
     Invocation(resources, None, None, RequestContext(600), "").reply(answer, row, None, Lines())
     assert len(sent) == hops
