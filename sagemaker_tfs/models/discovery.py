@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -36,6 +37,16 @@ class Model:
     def is_versioned(self) -> bool:
         return self.path not in self.versions.values()
 
+    @property
+    def options_folder(self) -> Path:
+        return self.imported_from or self.path
+
+    def versions_now(self) -> dict[int, Path]:
+        """List the versions that are on disk now."""
+        if self.is_versioned:
+            return _versions(self.path, Layout(self.path))
+        return {1: self.path} if (self.path / MODEL_FILE).is_file() else {}
+
 
 @dataclass
 class Layout:
@@ -53,7 +64,7 @@ class Layout:
     def default_model(self, chosen: str | None) -> str:
         """Versioned models come first, since AWS's container finds no others."""
         names = [model.name for model in self.models]
-        if chosen == "None" and chosen not in names:  # how AWS's container spells unset
+        if chosen == "None" and chosen not in names:  # AWS's container spells unset so.
             chosen = None
         if chosen is not None and chosen not in names:
             raise SetupError(
@@ -93,7 +104,7 @@ def scan(root: Path) -> Layout:
     if not root.is_dir():
         raise SetupError(f"the model directory {root} does not exist. Expected {WANTED_LAYOUT}")
     layout = Layout(root)
-    _search(root, layout, seen=frozenset(), beside_versions=False)
+    _search(layout)
     by_name: dict[str, Model] = {}
     for model in layout.models:
         if (other := by_name.setdefault(model.name, model)) is not model:
@@ -115,6 +126,45 @@ def scan(root: Path) -> Layout:
     layout.models.sort(key=lambda model: model.name)
     layout.errors += [*_misplaced_options(layout), *_misplaced_labels(layout)]
     return layout
+
+
+def walk(
+    folder: Path,
+    on_error: Callable[[Path, OSError], object] = lambda *_: None,
+    _above: frozenset[Path] = frozenset(),
+) -> Iterator[tuple[Path, list[Path], list[Path]]]:
+    """Yield each folder with its subfolders and files, from the top down and in order.
+
+    The caller may remove subfolders to skip them. Links are followed, unless they lead to an
+    ancestor. Hidden entries and the folders in NEVER_SEARCHED are left out.
+    """
+    if (real := Path(os.path.realpath(folder))) in _above:
+        return
+    try:
+        names = [name for name in sorted(os.listdir(folder)) if is_searched(name)]
+    except OSError as error:
+        on_error(folder, error)
+        return
+    folders: list[Path] = []
+    files: list[Path] = []
+    for child in (folder / name for name in names):
+        (folders if os.path.isdir(child) else files).append(child)
+    yield folder, folders, files
+    for child in folders:
+        yield from walk(child, on_error, _above | {real})
+
+
+def is_searched(name: str) -> bool:
+    return not name.startswith(".") and name not in NEVER_SEARCHED
+
+
+def is_model(folder: Path) -> bool:
+    """Say whether a folder holds a model itself or in numbered versions."""
+    if any(os.path.isfile(folder / name) for name in (MODEL_FILE, "model.json")):
+        return True
+    with suppress(OSError):
+        return any(os.path.isfile(path / MODEL_FILE) for _, path in version_folders(folder))
+    return False
 
 
 def export_folders(version: Path) -> list[Path]:
@@ -144,10 +194,14 @@ def _misplaced_labels(layout: Layout) -> Iterator[str]:
                 yield f"{layout.show(path)} is not read: move it into {layout.show(model.path)}"
 
 
+def version_number(name: str) -> int | None:
+    return int(name) if re.fullmatch(r"[0-9]+", name) and int(name) < 2**63 else None
+
+
 def version_folders(folder: Path) -> Iterator[tuple[int, Path]]:
-    for child in sorted(folder.iterdir()):
-        if re.fullmatch(r"[0-9]+", child.name) and int(child.name) < 2**63 and child.is_dir():
-            yield int(child.name), child
+    for name in sorted(os.listdir(folder)):
+        if (number := version_number(name)) is not None and (folder / name).is_dir():
+            yield number, folder / name
 
 
 def importable_kind(path: Path) -> str | None:
@@ -173,35 +227,38 @@ def _why_no_keras_model(path: Path) -> str | None:
     return None if attributes is None else "it holds only weights or other data, and no model"
 
 
-def _search(folder: Path, layout: Layout, seen: frozenset[Path], beside_versions: bool) -> None:
-    if (real := folder.resolve()) in seen:  # a link to an ancestor
-        return
-    try:
-        children = [c for c in sorted(folder.iterdir()) if not c.name.startswith(".")]
-        versions = _versions(folder, layout)
-    except OSError as error:
+def _search(layout: Layout) -> None:
+    def skip(folder: Path, error: OSError) -> None:
         layout.warnings.append(f"skipped {layout.show(folder)}: {error.strerror}")
-        return
-    layout.folders.append(folder)
-    is_export = (folder / MODEL_FILE).is_file()
-    if is_export and (versions or beside_versions):
-        layout.warnings.append(
-            f"skipped {layout.show(folder / MODEL_FILE)}: it is beside numbered versions, "
-            f"but its folder is not a whole number. Expected {WANTED_LAYOUT}"
-        )
-    elif is_export:
-        versions = {1: folder}
-    if versions:
-        _add_model(folder, versions, layout)
-    elif folder == layout.root / "code":
-        return
-    passed_over = {*NEVER_SEARCHED, *(EXPORT_FOLDERS if is_export else ())}
-    for child in children:
-        if not os.path.isdir(child):
-            if not versions and not is_export:
-                _note_file(child, layout)
-        elif child not in versions.values() and child.name not in passed_over:
-            _search(child, layout, seen | {real}, bool(versions) and not is_export)
+
+    versioned: set[Path] = set()
+    for folder, subfolders, files in walk(layout.root, skip):
+        try:
+            versions = _versions(folder, layout)
+        except OSError as error:
+            skip(folder, error)
+            subfolders.clear()
+            continue
+        layout.folders.append(folder)
+        if is_export := (folder / MODEL_FILE).is_file():
+            subfolders[:] = [child for child in subfolders if child.name not in EXPORT_FOLDERS]
+        if is_export and (versions or folder.parent in versioned):
+            layout.warnings.append(
+                f"skipped {layout.show(folder / MODEL_FILE)}: it is beside numbered versions, "
+                f"but its folder is not a whole number. Expected {WANTED_LAYOUT}"
+            )
+        elif is_export:
+            versions = {1: folder}
+        elif versions:
+            versioned.add(folder)
+        if versions:
+            _add_model(folder, versions, layout)
+            subfolders[:] = [child for child in subfolders if child not in versions.values()]
+        elif folder == layout.root / "code":
+            subfolders.clear()
+        elif not is_export:
+            for file in files:
+                _note_file(file, layout)
 
 
 def _versions(folder: Path, layout: Layout) -> dict[int, Path]:

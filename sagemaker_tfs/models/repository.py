@@ -6,10 +6,8 @@ one name, which does not change when its neighbours come and go.
 """
 
 import os
-import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import suppress
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path, PurePath, PurePosixPath
@@ -23,7 +21,6 @@ ARCHIVE_SUFFIXES = (".tar.gz", ".tgz")
 _SUFFIXES = (*ARCHIVE_SUFFIXES, *discovery.KERAS_SUFFIXES, ".pb")  # in order of preference
 _WRAPPERS = ("model", "export", "Servo", "saved_model")  # in order of preference
 _LONGEST_NAME = 1024
-_Found = tuple[str, Path]
 
 
 class ModelRepository:
@@ -43,7 +40,7 @@ class ModelRepository:
         for path in paths:
             if found := self._model_at(path, frozenset()):
                 return found
-        if inside := list(islice(self._names_in(paths[0], f"{name}/", frozenset()), 3)):
+        if inside := list(islice(self._names_in(paths[0]), 3)):
             raise NotFound(
                 f"{quoted(name)} is a folder of models; call one by its path, "
                 f"such as {listed(inside)}"
@@ -52,7 +49,7 @@ class ModelRepository:
 
     def names(self) -> list[str]:
         """List the models. This is slow, since it reads every model's folder."""
-        return sorted(set(self._names_in(self._root, "", frozenset())))
+        return sorted(set(self._names_in(self._root)))
 
     def _candidates(self, name: str) -> list[Path]:
         parts = name.split("/")
@@ -90,22 +87,22 @@ class ModelRepository:
         wrapped = (inner for wrapper in _WRAPPERS for inner in self._spellings(path, wrapper))
         return next(filter(None, (self._model_at(inner, seen | {real}) for inner in wrapped)), None)
 
-    def _names_in(self, folder: Path, prefix: str, seen: frozenset[str]) -> Iterator[str]:
-        children: list[tuple[str, Path]] = []
-        with suppress(OSError), os.scandir(folder) as entries:
-            for entry in entries:
-                if os.path.isdir(entry):
-                    children.append((entry.name, Path(entry)))
-                elif suffix := next(filter(entry.name.endswith, _SUFFIXES), None):
-                    children.append((entry.name.removesuffix(suffix), Path(entry)))
-        for stem, path in children:
-            if not _may_name(stem) or stem == "code" or not self._may_enter(path):
-                continue
-            found = self._model_at(path, frozenset())
-            if found and not (prefix and stem in _WRAPPERS):
-                yield prefix + stem
-            if found != path and (real := os.path.realpath(path)) not in seen:
-                yield from self._names_in(path, f"{prefix}{stem}/", seen | {real})
+    def _names_in(self, top: Path) -> Iterator[str]:
+        for folder, subfolders, files in discovery.walk(top):
+            prefix = "".join(f"{part}/" for part in folder.relative_to(self._root).parts)
+            stems = {path: path.name for path in subfolders}
+            for path in files:
+                if suffix := next(filter(path.name.endswith, _SUFFIXES), None):
+                    stems[path] = path.name.removesuffix(suffix)
+            subfolders.clear()
+            for path, stem in stems.items():
+                if not _may_name(stem) or stem == "code" or not self._may_enter(path):
+                    continue
+                found = self._model_at(path, frozenset())
+                if found and not (prefix and stem in _WRAPPERS):
+                    yield prefix + stem
+                if found != path:
+                    subfolders.append(path)
 
 
 def main_model(folders: Collection[PurePath]) -> PurePath:
@@ -129,7 +126,7 @@ def main_model_of(layout: Layout) -> Model:
 def check_no_options_in(folders: Iterable[Path], model_folders: Collection[Path] = ()) -> None:
     """Refuse a serving.toml in the folders above a model, unless another model reads it there."""
     for path in misplaced.options_files(folders, model_folders):
-        if not _is_model(path.parent) and not any(
+        if not discovery.is_model(path.parent) and not any(
             map(discovery.importable_kind, path.parent.iterdir())
         ):
             raise SetupError(misplaced.options_problem(path))
@@ -161,34 +158,24 @@ def _list_once(path: Path, max_bytes: int, _stamp: object) -> list[int] | str:
 def _versions_in_archive(path: Path, max_bytes: int) -> list[int]:
     models: dict[PurePath, list[int]] = defaultdict(list)
     for file in archives.names_in(path, max_bytes):
-        if file.name == MODEL_FILE and re.fullmatch(r"[0-9]{1,18}", file.parent.name):
-            models[file.parents[1]].append(int(file.parent.name))
+        number = discovery.version_number(file.parent.name)
+        if file.name == MODEL_FILE and number is not None:
+            models[file.parents[1]].append(number)
         elif file.name == MODEL_FILE:
             models.setdefault(file.parent, [])
     return (sorted(models[main_model(models)]) if models else []) or [1]
 
 
 def _may_name(part: str) -> bool:
-    return is_safe_name(part) and not part.startswith(".") and part not in discovery.NEVER_SEARCHED
+    return is_safe_name(part) and discovery.is_searched(part)
 
 
 def _is_archive(path: Path) -> bool:
     return path.name.endswith(ARCHIVE_SUFFIXES) and os.path.isfile(path)
 
 
-def _is_model(folder: Path) -> bool:
-    if any(os.path.isfile(folder / name) for name in (MODEL_FILE, "model.json")):
-        return True
-    with suppress(OSError), os.scandir(folder) as entries:
-        numbered = (
-            entry.path for entry in entries if entry.name.isascii() and entry.name.isdigit()
-        )
-        return any(os.path.isfile(os.path.join(path, MODEL_FILE)) for path in numbered)
-    return False
-
-
 def _is_whole(folder: Path) -> bool:
-    return os.path.isdir(folder / "code") or _is_model(folder)
+    return os.path.isdir(folder / "code") or discovery.is_model(folder)
 
 
 def _unknown(name: str) -> NotFound:
