@@ -12,6 +12,8 @@ from sagemaker_tfs.tensors.signatures import Signature, default_name
 
 @dataclass(frozen=True, eq=False)
 class ModelVersion:
+    """A version's entry in the table, with the signatures that its engine reports."""
+
     name: str
     version: int
     signatures: dict[str, Signature]
@@ -19,6 +21,8 @@ class ModelVersion:
     stateful: frozenset[str] = frozenset()
     engine_batches: bool = False
     options: ModelOptions = NO_OPTIONS  # for its default signature
+    serial: int = 1
+    spare_number: int | None = None
 
 
 class Target(NamedTuple):

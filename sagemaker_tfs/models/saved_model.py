@@ -1,14 +1,17 @@
 """Read what we need from a SavedModel without TensorFlow."""
 
+import stat
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from google.protobuf.message import DecodeError
 
 from sagemaker_tfs.errors import SetupError
 from sagemaker_tfs.models import broadcasting, example_features, graphs, mending, ragged_inputs
-from sagemaker_tfs.models.discovery import MODEL_FILE
+from sagemaker_tfs.models.discovery import EXPORT_FOLDERS, MODEL_FILE, walk
 from sagemaker_tfs.protos import tensorflow as tf
 from sagemaker_tfs.tensors import signatures
 from sagemaker_tfs.tensors.signatures import Signature
@@ -25,6 +28,17 @@ class Contents:
     stateful: frozenset[str]  # the signatures that change the model when they run
     has_warmup: bool
     mends: tuple[str, ...] = ()  # what had to be changed, in the user's terms
+
+
+class FileStamp(NamedTuple):
+    path: Path
+    size: int
+    inode: int
+    modified: int
+    changed: int  # Unlike the time above, no copy can preserve this one.
+
+
+Fingerprint = tuple[FileStamp, ...]
 
 
 def read(folder: Path) -> Contents:
@@ -92,7 +106,21 @@ def _may_be_size(info: tf.TensorInfo) -> bool:
     return info.dtype in (tf.DT_INT32, tf.DT_INT64) and not info.tensor_shape.dim
 
 
-def fingerprint(folder: Path) -> list[tuple[Path, int, int]]:
-    """List every file with its size and time, to notice a copy that is still going on."""
-    stats = ((path, path.stat()) for path in sorted(folder.rglob("*")) if path.is_file())
-    return [(path, stat.st_size, stat.st_mtime_ns) for path, stat in stats]
+def fingerprint(*paths: Path) -> Fingerprint:
+    """Stamp these files, and those in these folders. Any write or replacement changes a stamp."""
+    found = []
+    for path in paths:
+        for file in [path, *(file for _, _, files in walk(path) for file in files)]:
+            with suppress(OSError):  # The file is not there, or has just been removed.
+                if stat.S_ISREG((info := file.stat()).st_mode):
+                    found.append(
+                        FileStamp(
+                            file, info.st_size, info.st_ino, info.st_mtime_ns, info.st_ctime_ns
+                        )
+                    )
+    return tuple(found)
+
+
+def export_fingerprint(folder: Path) -> Fingerprint:
+    """Stamp the files that an engine reads."""
+    return fingerprint(*(folder / name for name in (MODEL_FILE, *EXPORT_FOLDERS)))

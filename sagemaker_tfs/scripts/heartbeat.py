@@ -5,7 +5,7 @@ A busy process may not answer a question for a long time, so all of this is in s
 
 import math
 import mmap
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from time import monotonic
@@ -61,10 +61,18 @@ class Heartbeat:
     def offer_terminal(self, is_ours: bool) -> None:
         self._cells[_HAS_TERMINAL] = float(is_ours)
 
-    def blocked_for(self, deadline: float, grace: float) -> float | None:
-        """Return the limit, in seconds, that the process has been blocked for, if there is one."""
+    def blocked_for(
+        self,
+        deadline: float,
+        grace: float,
+        since: Callable[[float], float] = lambda moment: monotonic() - moment,
+    ) -> float | None:
+        """Return the limit, in seconds, that the process has been blocked for, if there is one.
+
+        `since` gives the time that counts since a moment.
+        """
         cells, now = self._cells, monotonic()
-        held, stuck = (now - max(cells[cell] or now, cells[_RESUMED]) for cell in (_BEAT, _STUCK))
+        held, stuck = (since(max(cells[cell] or now, cells[_RESUMED])) for cell in (_BEAT, _STUCK))
         if held >= deadline + _MARGIN_SECONDS:
             return deadline + _MARGIN_SECONDS
         # Only a client tells a blocked handler from one that rightly computes: by leaving.

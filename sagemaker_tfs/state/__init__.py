@@ -1,1 +1,1 @@
-"""What processes share: the model table, counters, and the supervisor's control socket."""
+"""What processes share: the model table, counters, a clock, and the supervisor's control socket."""

@@ -23,19 +23,19 @@ class InFlight:
     """
 
     def __init__(self, folder: Path, workers: int) -> None:
-        self._workers = workers
+        self.folder, self.workers = folder, workers
         self._counts = shared_counters(folder / "in-flight", _ENGINE_SLOTS * workers)
         self.worker = 0
 
     def act_as(self, worker: int) -> None:
         """Take over a worker's counters, clearing whatever its predecessor left in them."""
         self.worker = worker
-        for index in range(worker, len(self._counts), self._workers):
+        for index in range(worker, len(self._counts), self.workers):
             self._counts[index] = 0
 
     def add(self, serial: int, change: int) -> None:
-        self._counts[serial % _ENGINE_SLOTS * self._workers + self.worker] += change
+        self._counts[serial % _ENGINE_SLOTS * self.workers + self.worker] += change
 
     def count(self, serial: int) -> int:
-        start = serial % _ENGINE_SLOTS * self._workers
-        return sum(self._counts[start : start + self._workers])
+        start = serial % _ENGINE_SLOTS * self.workers
+        return sum(self._counts[start : start + self.workers])

@@ -1,90 +1,109 @@
-"""Which models have requests in flight, and when each was last used, across all processes.
+"""Reference counts on models, across all processes.
 
-Each model that is loaded on demand has a cache slot. A worker raises the slot's reference count and
-then checks that the slot is open. The supervisor closes the slot and then checks that the count is
-0. So one of the two always sees the other's write, and there is no lock for a dying worker to hold.
+Each model that can change has a slot, and each snapshot of it in the table has a higher serial than
+the last. A request pins the snapshot that it was routed by. The supervisor frees what a snapshot
+named, such as a version, an engine or a script, only when no request has it pinned.
+
+A worker writes its pin and then checks that the slot admits it. The supervisor stops admitting and
+then checks for pins. So one of the two always sees the other's write, and there is no lock for a
+dying worker to hold.
 """
 
+import math
 import threading
-from collections import Counter
 from pathlib import Path
 from time import monotonic_ns
 from typing import NamedTuple
 
 from sagemaker_tfs.state.counters import shared_counters
 
-_CLOSED = 0  # The state of an open slot is its serial, and that of a draining one is -serial.
+SLOTS = 16_384
+# An open slot's state is the least serial that it admits, and a draining slot's is minus that.
+_CLOSED = 0
 
 
-class CacheSlot(NamedTuple):
+class Slot(NamedTuple):
     number: int
-    serial: int  # This identifies one load, since later loads reuse the number.
+    serial: int  # of one snapshot
 
 
 class Pins:
-    """A row for each cache slot: its state, and each worker's reference count and last use."""
+    """A row for each slot: its state, and each worker's oldest pinned serial and last use."""
 
-    def __init__(self, folder: Path, workers: int, slots: int) -> None:
+    def __init__(self, folder: Path, workers: int) -> None:
         self._workers = workers
         self._row = 1 + 2 * workers
-        self._cells = shared_counters(folder / "pins", slots * self._row)
+        self._cells = shared_counters(folder / "pins", SLOTS * self._row)
         # This lock is only a memory barrier, so that a read is not reordered before a write.
         self._barrier = threading.Lock()
         self._column = 1
-        self._own: Counter[int] = Counter()
+        self._counts: dict[int, dict[int, int]] = {}  # by slot number, and then by serial
 
     def act_as(self, worker: int) -> None:
-        """Take over a worker's counts, clearing whatever its predecessor left in them."""
+        """Take over a worker's pins, clearing whatever its predecessor left in them."""
         self._column = 1 + worker
         for index in range(self._column, len(self._cells), self._row):
             self._cells[index] = 0
 
-    def pin(self, slot: CacheSlot, even_if_draining: bool = False) -> bool:
+    def pin(self, slot: Slot, even_if_draining: bool = False) -> bool:
         with self._barrier:
             self._add(slot, 1)
         with self._barrier:
             state = self._cells[slot.number * self._row]
-        if (abs(state) if even_if_draining else state) == slot.serial:
+        if 0 < (abs(state) if even_if_draining else state) <= slot.serial:
             return True
         self._add(slot, -1)
         return False
 
-    def unpin(self, slot: CacheSlot) -> None:
+    def unpin(self, slot: Slot) -> None:
         self._cells[slot.number * self._row + self._workers + self._column] = monotonic_ns()
         self._add(slot, -1)
 
-    def open(self, slot: CacheSlot) -> None:
-        self._cells[slot.number * self._row] = slot.serial
+    def open(self, slot: Slot) -> None:
+        self._set_state(slot, slot.serial)
 
-    def drain(self, slot: CacheSlot) -> None:
+    def drain(self, slot: Slot) -> None:
         """Make new requests wait, so that those in flight can end."""
-        self._cells[slot.number * self._row] = -slot.serial
+        self._set_state(slot, -slot.serial)
 
-    def close(self, slot: CacheSlot) -> None:
-        self._cells[slot.number * self._row] = _CLOSED
+    def close(self, slot: Slot) -> None:
+        self._set_state(slot, _CLOSED)
 
-    def close_if_unused(self, slot: CacheSlot) -> bool:
-        if self._is_in_use(slot):
+    def refuse_older(self, slot: Slot) -> None:
+        is_draining = self._cells[slot.number * self._row] < 0
+        self._set_state(slot, -slot.serial if is_draining else slot.serial)
+
+    def close_if_unused(self, slot: Slot) -> bool:
+        if self._oldest(slot) < math.inf:
             return False
         state = self._cells[slot.number * self._row]
-        with self._barrier:
-            self.close(slot)
-        with self._barrier:
-            if not self._is_in_use(slot):
-                return True
-        self._cells[slot.number * self._row] = state
+        self.close(slot)
+        if self._oldest(slot) == math.inf:
+            return True
+        self._set_state(slot, state)
         return False
 
-    def last_used(self, slot: CacheSlot) -> float:
+    def has_older(self, slot: Slot) -> bool:
+        """Say whether a request has pinned an earlier snapshot than this one."""
+        return self._oldest(slot) < slot.serial
+
+    def last_used(self, slot: Slot) -> float:
         """Return when a request last ended, by `time.monotonic`."""
         end = (slot.number + 1) * self._row
         return max(self._cells[end - self._workers : end]) / 1e9
 
-    def _is_in_use(self, slot: CacheSlot) -> bool:
-        start = slot.number * self._row + 1
-        return any(self._cells[start : start + self._workers])
+    def _set_state(self, slot: Slot, state: int) -> None:
+        with self._barrier:
+            self._cells[slot.number * self._row] = state
 
-    def _add(self, slot: CacheSlot, change: int) -> None:
-        # The count is kept privately too, so this write repairs any late one by a replaced worker.
-        self._own[slot.number] = count = self._own[slot.number] + change
-        self._cells[slot.number * self._row + self._column] = count
+    def _oldest(self, slot: Slot) -> float:
+        start = slot.number * self._row + 1
+        with self._barrier:
+            return min(filter(None, self._cells[start : start + self._workers]), default=math.inf)
+
+    def _add(self, slot: Slot, change: int) -> None:
+        # The counts are private, so this write repairs any late one by a replaced worker.
+        counts = self._counts.setdefault(slot.number, {})
+        if count := counts.pop(slot.serial, 0) + change:
+            counts[slot.serial] = count
+        self._cells[slot.number * self._row + self._column] = min(counts, default=0)

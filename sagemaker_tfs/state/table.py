@@ -21,9 +21,10 @@ from sagemaker_tfs.formats.options import ModelOptions
 from sagemaker_tfs.models.names import ModelRef
 from sagemaker_tfs.models.options import traffic
 from sagemaker_tfs.state.counters import shared_counters
-from sagemaker_tfs.state.pins import CacheSlot
+from sagemaker_tfs.state.pins import Slot
 from sagemaker_tfs.tensors.traits import Traits
 
+SPARE_VERSIONS = 1 << 62  # Spare version numbers begin here.
 _GENERATION, _WRITE_ERROR, _LATEST = range(3)
 _LEAST_CHANGES = 256  # between snapshots
 
@@ -33,7 +34,7 @@ _MOST_MEMOS = 1024
 
 @dataclass(frozen=True)
 class EngineAddress:
-    serial: int  # a restarted engine gets a new one
+    serial: int  # A restarted engine gets a new one.
     socket: str  # the path of its Unix socket
 
 
@@ -46,14 +47,18 @@ class ScriptAddress:
 
 @dataclass(frozen=True)
 class VersionEntry:
-    serial: int  # differs whenever the files behind a name and version may
+    serial: int  # This differs whenever the files or options behind a name and number may.
     stateful: frozenset[str]
     traits: dict[str, Traits] = field(default_factory=dict)  # by signature
     options: ModelOptions | None = None
+    # Engines know it by this number, if they held other files under its own when it came.
+    spare_number: int | None = None
 
 
 @dataclass(frozen=True)
 class ModelEntry:
+    """A snapshot of the supervisor's record of one model."""
+
     name: str
     url: str
     versions: dict[int, VersionEntry]
@@ -63,7 +68,7 @@ class ModelEntry:
     script: ScriptAddress | None
     script_hint: str
     weights: traffic.Weights = field(default_factory=dict)
-    cache_slot: CacheSlot | None = None  # under --on-demand
+    slot: Slot | None = None  # A request pins this, unless the model can never change.
 
     def resolve(self, ref: ModelRef, request_id: str = "") -> int:
         if ref.label is not None:
@@ -93,6 +98,8 @@ class ModelTable:
     default_model: str | None = None  # None on a multi-model server
     restarts: dict[str, int] = field(default_factory=dict)
     is_on_demand: bool = False
+    # These versions are still loaded for the requests that have pinned them, on these engines.
+    retired: dict[int, tuple[EngineAddress, ...]] = field(default_factory=dict)  # by serial
 
     @cached_property
     def memo(self) -> dict[Hashable, Any]:
@@ -100,7 +107,7 @@ class ModelTable:
         return {}
 
     def remember(self, key: Hashable, value: _T) -> _T:
-        if len(self.memo) >= _MOST_MEMOS:  # clients choose the keys
+        if len(self.memo) >= _MOST_MEMOS:  # Clients choose the keys.
             self.memo.clear()
         self.memo[key] = value
         return value
@@ -110,7 +117,7 @@ class ModelTable:
             return entry
         if not self.models and self.phase != "serving":
             raise Unavailable(self.problem)
-        if self.is_on_demand:  # where a request pins a model before it looks here
+        if self.is_on_demand:  # A request has pinned the model before it looks here.
             raise Unavailable(f"model {quoted(ref.name)} was unloaded after a fault; try again")
         if self.default_model is None:
             raise NotFound(f"Model {ref.name[:1024]} is not loaded yet.")
@@ -157,7 +164,7 @@ class SharedTable:
         """Each change gives a new table, though it may share `models` with the one before."""
         if (generation := self._cells[_GENERATION]) != self._seen:
             failure = self._cells[_WRITE_ERROR]
-            with suppress(FileNotFoundError):  # the server has stopped
+            with suppress(FileNotFoundError):  # The server has stopped.
                 self._catch_up(self._cells[_LATEST])
             self._table = self._as_written
             if failure:

@@ -10,31 +10,33 @@ import tempfile
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 
 from sagemaker_tfs.errors import ServingError, SetupError
 from sagemaker_tfs.formats.json import compiled
 from sagemaker_tfs.logs import one_line
 from sagemaker_tfs.settings import Settings
+from sagemaker_tfs.state.clock import clock
 from sagemaker_tfs.state.control import SOCKET_NAME
 from sagemaker_tfs.state.counters import InFlight
 from sagemaker_tfs.supervisor.engines import launch
+from sagemaker_tfs.supervisor.engines.process import EngineSetup
 from sagemaker_tfs.supervisor.lifecycle import control, single_model
 from sagemaker_tfs.supervisor.lifecycle.catalog import Catalog
+from sagemaker_tfs.supervisor.lifecycle.hosts import Hosts
 from sagemaker_tfs.supervisor.lifecycle.multi_model import MultiModel
+from sagemaker_tfs.supervisor.lifecycle.reclaiming import Reclaimer
 from sagemaker_tfs.supervisor.lifecycle.watcher import Watcher
-from sagemaker_tfs.supervisor.on_demand import asking
-from sagemaker_tfs.supervisor.on_demand.loader import Loader
+from sagemaker_tfs.supervisor.on_demand.service import OnDemandService
 from sagemaker_tfs.supervisor.processes.children import Children, in_background
 from sagemaker_tfs.supervisor.processes.front_end import FrontEndKeeper
-from sagemaker_tfs.supervisor.workspace import Workspace
+from sagemaker_tfs.supervisor.processes.workspace import Workspace
 from sagemaker_tfs.transport import ports
 from sagemaker_tfs.transport.addresses import host_and_port
 
 log = logging.getLogger(__name__)
 _FRONT_END_STOP_SECONDS = 23.5
-_LONGEST_TEMP_PATH = 70  # a Unix socket's whole path must fit in about 100 bytes
+_LONGEST_TEMP_PATH = 70  # A Unix socket's whole path must fit in about 100 bytes.
 
 
 def serve(settings: Settings) -> None:
@@ -44,12 +46,12 @@ def serve(settings: Settings) -> None:
         if signal.getsignal(number) is not signal.SIG_IGN or number != signal.SIGHUP:  # nohup
             signal.signal(number, lambda *_: endings.put(None))
     _end_if_a_thread_fails(endings.put)
-    with suppress(ValueError, OSError):  # every stalled client holds a descriptor
+    with suppress(ValueError, OSError):  # Every stalled client holds a descriptor.
         most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 1 << 20), most))
     program = launch.choose(settings)
     listener = ports.listen(settings.host, settings.port, "--port (SAGEMAKER_BIND_TO_PORT)")
-    if settings.grpc_port:  # workers share it, so they would not notice another server on it
+    if settings.grpc_port:  # Workers share it, so they would not notice another server on it.
         ports.listen(
             settings.host, settings.grpc_port, "--grpc-port (SAGEMAKER_TFS_GRPC_PORT)"
         ).close()
@@ -60,14 +62,14 @@ def serve(settings: Settings) -> None:
     (folder / "settings").write_bytes(pickle.dumps(settings))
     children = Children(folder)
     workspace = Workspace(
-        settings, folder, children, program, InFlight(folder, settings.workers), endings.put
+        settings, folder, children, InFlight(folder, settings.workers), endings.put
     )
     catalog = Catalog(workspace)
     front_end = FrontEndKeeper(workspace, listener)
     try:
         front_end.start()
-        in_background(_start, workspace, catalog)
-        cause = _wait(endings)
+        in_background(_start, workspace, program, catalog)
+        cause = _wait(endings, catalog)
         was_serving, catalog.phase = catalog.phase == "serving", "stopping"
         catalog.publish()
         listener.close()
@@ -77,7 +79,7 @@ def serve(settings: Settings) -> None:
         for keeper in catalog.keepers():
             keeper.release()
     finally:
-        logging.disable()  # nothing may follow the cause
+        logging.disable()  # The cause must be the last line.
         children.close()
     if cause:
         raise SetupError(cause)
@@ -96,8 +98,11 @@ def _end_if_a_thread_fails(give_up: Callable[[str], None]) -> None:
     threading.excepthook = on_failure
 
 
-def _wait(endings: queue.SimpleQueue[str | None]) -> str | None:
-    while True:  # a signal that another thread receives does not interrupt the wait
+def _wait(endings: queue.SimpleQueue[str | None], catalog: Catalog) -> str | None:
+    while True:  # A signal that another thread receives does not interrupt the wait.
+        clock.now()  # The clock takes a long gap between readings for a pause.
+        if catalog.write_error:
+            catalog.publish()
         with suppress(queue.Empty):
             return endings.get(timeout=0.1)
 
@@ -112,22 +117,18 @@ def _runtime_folder() -> Path:
         raise SetupError(f"a writable temporary folder is needed; set TMPDIR ({error})") from None
 
 
-def _start(workspace: Workspace, catalog: Catalog) -> None:
+def _start(workspace: Workspace, program: launch.Program, catalog: Catalog) -> None:
     settings = workspace.settings
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(settings.host, settings.host)
     origin = f"http://{host_and_port(host, settings.port)}"
     try:
-        workspace.assignments = launch.assign(workspace.program, settings, workspace.children)
-        if settings.multi_model:
-            models = MultiModel(workspace, catalog)
-            control.start(workspace.folder / SOCKET_NAME, partial(control.answer, models))
-            summary = models.start(origin)
-        elif settings.on_demand:
-            loader = Loader(workspace, catalog, settings.on_demand)
-            control.start(workspace.folder / SOCKET_NAME, partial(asking.answer, loader))
-            summary = loader.start(origin)
+        setup = EngineSetup(
+            workspace, program, launch.assign(program, settings, workspace.children)
+        )
+        if settings.loads_on_request:
+            summary = [*_start_empty(setup, catalog), f"try: curl {origin}/models"]
         else:
-            summary = single_model.start(workspace, catalog, origin)
+            summary = single_model.start(setup, catalog, origin)
     except Exception as error:
         if not isinstance(error, SetupError | ServingError | OSError):
             log.exception("the start failed")
@@ -138,11 +139,19 @@ def _start(workspace: Workspace, catalog: Catalog) -> None:
     addresses = origin
     if settings.grpc_port:
         addresses += f", gRPC {host_and_port(host, settings.grpc_port)}"
-    processes = (
-        f"engine: {len(workspace.assignments)} x {workspace.program}; workers: {settings.workers}"
-    )
+    processes = f"engine: {len(setup.assignments)} x {program}; workers: {settings.workers}"
     log.info("\n  ".join([f"ready at {addresses}", processes, *summary]))
     catalog.phase = "serving"
     catalog.publish()
     if settings.watch:
         Watcher(workspace, catalog).run()
+
+
+def _start_empty(setup: EngineSetup, catalog: Catalog) -> list[str]:
+    """Start a server that loads models on request. Return the lines of the start-up summary."""
+    hosts = Hosts(setup, catalog)
+    reclaimer, limits = Reclaimer(hosts), setup.workspace.settings.on_demand
+    service = OnDemandService(hosts, reclaimer, limits) if limits else MultiModel(hosts, reclaimer)
+    control.start(setup.workspace.folder / SOCKET_NAME, service.commands)
+    in_background(reclaimer.run)
+    return service.start()

@@ -17,12 +17,11 @@ import pytest
 from sagemaker_tfs import settings
 from sagemaker_tfs.scripts import requirements
 from sagemaker_tfs.settings import Variables
-from sagemaker_tfs.supervisor.lifecycle.hosts import Tenant
 from sagemaker_tfs.supervisor.lifecycle.script_watcher import ScriptWatcher
 from sagemaker_tfs.supervisor.processes.children import Child, in_background
 from sagemaker_tfs.supervisor.processes.code_files import CodeFiles
 from sagemaker_tfs.supervisor.processes.script_group import ScriptGroup
-from sagemaker_tfs.supervisor.workspace import Workspace
+from sagemaker_tfs.supervisor.processes.workspace import Workspace
 from tests.support.samples import write_wheel
 from tests.support.servers import copy_model, eventually, write
 
@@ -228,20 +227,9 @@ def workspace():
             return child
 
         watching = replace(settings.load(Variables({})), watch=True)
-        yield Workspace(watching, Path(folder), Mock(spawn=spawn), None, None, pytest.fail)
+        yield Workspace(watching, Path(folder), Mock(spawn=spawn), None, pytest.fail)
         for child in spawned:
             child.stop()
-
-
-def test_a_reload_decides_whether_a_model_may_move(workspace, tmp_path):
-    script = write(tmp_path / "inference.py", "def input_handler(data, context): pass")
-    group = ScriptGroup(workspace, script)
-    tenant = Tenant(None, 0, pytest.fail, script=group)
-    assert tenant.caller is None
-    write(script, "def handler(data, context): pass")  # which may keep its engine's ports
-    assert group.replace(script, is_superseded=lambda: False, is_still_wanted=lambda: True)
-    assert tenant.caller is group
-    group.stop()
 
 
 def test_an_edit_is_loaded_though_a_later_one_is_undone(workspace, tmp_path):

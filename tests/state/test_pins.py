@@ -2,20 +2,20 @@ import multiprocessing
 import time
 
 from sagemaker_tfs.state.counters import shared_counters
-from sagemaker_tfs.state.pins import CacheSlot, Pins
+from sagemaker_tfs.state.pins import Pins, Slot
 
-SLOT = CacheSlot(1, 7)
+SLOT = Slot(1, 7)
 STOP, IS_EVICTED, USES, FAULTS = range(4)
 
 
 def worker(folder, number=0):
-    pins = Pins(folder, 2, 2)
+    pins = Pins(folder, 2)
     pins.act_as(number)
     return pins
 
 
 def test_a_slot_admits_only_its_own_load_and_closes_only_when_unused(tmp_path):
-    supervisor, pins = Pins(tmp_path, 2, 2), worker(tmp_path)
+    supervisor, pins = Pins(tmp_path, 2), worker(tmp_path)
     assert not pins.pin(SLOT)
     supervisor.open(SLOT)
     assert not pins.pin(SLOT._replace(serial=6)) and pins.pin(SLOT)
@@ -25,6 +25,20 @@ def test_a_slot_admits_only_its_own_load_and_closes_only_when_unused(tmp_path):
     assert not supervisor.close_if_unused(SLOT)
     worker(tmp_path)  # its successor
     assert supervisor.close_if_unused(SLOT) and not pins.pin(SLOT, even_if_draining=True)
+
+
+def test_only_pins_on_earlier_snapshots_hold_up_a_change(tmp_path):
+    supervisor, first, second = Pins(tmp_path, 2), worker(tmp_path), worker(tmp_path, 1)
+    later = SLOT._replace(serial=9)
+    supervisor.open(SLOT)
+    assert first.pin(SLOT) and first.pin(SLOT) and second.pin(SLOT)
+    assert first.pin(later), "a worker may read the table before the slot is told"
+    supervisor.refuse_older(later)
+    assert not second.pin(SLOT)
+    for pins in (first, second, first):
+        assert supervisor.has_older(later)
+        pins.unpin(SLOT)
+    assert not supervisor.has_older(later) and not supervisor.close_if_unused(later)
 
 
 def use(folder):
@@ -37,7 +51,7 @@ def use(folder):
 
 
 def test_no_request_is_in_a_closed_slot_while_two_processes_race(tmp_path):
-    supervisor, cells = Pins(tmp_path, 2, 2), shared_counters(tmp_path / "test", 4)
+    supervisor, cells = Pins(tmp_path, 2), shared_counters(tmp_path / "test", 4)
     process = multiprocessing.get_context("spawn").Process(target=use, args=(tmp_path,))
     process.start()
     closings, deadline = 0, time.monotonic() + 60

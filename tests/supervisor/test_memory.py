@@ -89,16 +89,14 @@ def test_a_version_that_comes_while_its_engine_is_replaced_is_served(serve, root
 def test_a_failed_replacement_leaves_no_half_added_version(serve, root):
     folder = export_offset(root / "kept/1", 1).parent
     first, second = export_offset(root / "first", 2), export_offset(root / "second", 100)
-    server = serve(root, "--watch", SAGEMAKER_TFS_FREEZE_SECONDS=200, **MODE)
+    server = serve(root, "--watch", **MODE)
     assert server.load("m", folder).ok and server.load("a", root / "large").ok
     (old,) = server.engines()
     assert server.unload("a").ok
-    old.suspend()  # so that it is still loading the version when the move begins
-    first.rename(folder / "2")
     (new,) = eventually(lambda: set(server.engines()) - {old})
     new.suspend()
-    old.resume()
-    time.sleep(5)
+    first.rename(folder / "2")
+    time.sleep(5)  # The old engine could load the version in this time.
     shutil.rmtree(folder / "2")
     new.kill()
     eventually(lambda: "for later loads" in server.log)
@@ -146,22 +144,18 @@ def test_a_load_takes_an_unloaded_models_place_even_past_the_usable_share(serve,
     assert server.load("c", root / "large").status_code == 507
 
 
-@pytest.mark.parametrize("reason", ["new files", "script"])
-def test_an_engine_is_not_replaced_under_a_model_that_would_notice(serve, root, reason):
+def test_an_engine_is_not_replaced_under_a_model_whose_files_have_changed(serve, root):
     server = serve(root, SAGEMAKER_TFS_MEMORY_LIMIT_MB=3000, **MODE)
-    folder = export_offset(root / reason / "1", 1).parent
-    if reason == "script":
-        write(folder / "code/inference.py", KEEPS_ITS_ADDRESS)
+    folder = export_offset(root / "changed/1", 1).parent
     assert server.load("m", folder).ok and predict(server, "m") == 3
-    if reason == "new files":
-        shutil.rmtree(folder)
-        export_offset(folder / "1", 100)
+    shutil.rmtree(folder)
+    export_offset(folder / "1", 100)
     engines = server.engines()
     assert server.load("a", root / "large").ok and server.unload("a").ok
-    with (copy_model("affine", root / f"{reason}, vast") / "1/variables/pad").open("wb") as padding:
+    with (copy_model("affine", root / "vast") / "1/variables/pad").open("wb") as padding:
         padding.truncate(4000 * MEGABYTE)
     # Before it is refused, every engine that can be replaced is.
-    assert server.load("vast", root / f"{reason}, vast").status_code == 507
+    assert server.load("vast", root / "vast").status_code == 507
     assert predict(server, "m") == 3 and server.engines() == engines
 
 

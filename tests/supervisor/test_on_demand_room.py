@@ -10,7 +10,7 @@ from sagemaker_tfs import errors
 from sagemaker_tfs.settings import MEGABYTE
 from sagemaker_tfs.supervisor.lifecycle.memory import used_by
 from sagemaker_tfs.supervisor.on_demand.failures import Failures
-from sagemaker_tfs.supervisor.on_demand.loader import _is_the_models_own
+from sagemaker_tfs.supervisor.on_demand.service import _is_the_models_own
 from tests.support.samples import export_counter, export_offset
 from tests.support.servers import Server, eventually, in_parallel, write
 

@@ -75,7 +75,7 @@ def _look_up(
     resources: Resources, ref: ModelRef, signature_name: str, context: RequestContext
 ) -> tuple[ModelVersion, Signature, list[int]]:
     model = resources.engines.metadata(ref, context)
-    versions = sorted(resources.table().find(ref).versions)
+    versions = sorted(resources.engines.hold(ref, context).versions)
     found = model.signatures
     usual = DEFAULT_SIGNATURE if DEFAULT_SIGNATURE in found else next(iter(found), "")
     return model, signatures.choose(found, signature_name or usual), versions

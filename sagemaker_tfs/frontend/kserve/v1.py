@@ -33,7 +33,7 @@ def _ready(resources: Resources, request: Request, name: str) -> Reply:
         raise Unavailable(f"model {name!r} is not ready: {repository.ENGINE_IS_DOWN}")
     if entry := resources.table().models.get(name):
         versions = sorted(entry.versions, reverse=True)
-    else:  # it will load on demand
+    else:  # It will load on demand.
         on_disk = resources.engines.status(ModelRef(name), request.context).model_version_status
         versions = [status.version for status in on_disk]
     statuses = [{"version": str(version), **_AVAILABLE} for version in versions]

@@ -1,6 +1,7 @@
 """POST /invocations: read the headers, and hand the request to a model or to its script."""
 
 from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple
 
 from sagemaker_tfs.errors import InvalidInput, ModelFault, NotFound
@@ -37,6 +38,10 @@ def invoke(resources: Resources, request: Request, name: str | None = None) -> R
     key = name, environ.get(scripted.ATTRIBUTES, ""), environ.get("HTTP_ACCEPT", "")
     choice: _Choice = table.memo.get(key) or table.remember(key, _choose(settings, table, *key))
     context = request.context
+    if choice.entry.slot:
+        held = resources.engines.hold(ModelRef(choice.entry.name), context)
+        if held is not choice.entry:  # The model has changed since the table was read.
+            choice = _choose(settings, replace(table, models={held.name: held}), *key)
     uri, attributes, entry, context.model, hint, reply_format, version, is_split = choice
     if is_split:
         version = str(entry.resolve(uri.model, context.id))
@@ -53,8 +58,8 @@ def invoke(resources: Resources, request: Request, name: str | None = None) -> R
         raise fault.as_ours() from None
     except Exception as error:
         if settings.multi_model and getattr(error, "status", 500) in (404, 500, 503):
-            resources.table().find(ModelRef(uri.model.name))  # it may have been unloaded meanwhile
-            if isinstance(error, NotFound):  # a 404 would make SageMaker load it again
+            resources.table().find(ModelRef(uri.model.name))  # It may have been unloaded meanwhile.
+            if isinstance(error, NotFound):  # A 404 would make SageMaker load it again.
                 raise InvalidInput(str(error)) from None
         raise
     finally:
@@ -71,7 +76,7 @@ def _choose(
     reply_format = formats.for_reply(accept, settings.jsonlines_per_record)
     if own := table.models.get(ref.name):
         version, is_split = "", bool(own.weights) and ref == ModelRef(ref.name)
-        with suppress(InvalidInput, NotFound):  # a script may not need it to exist
+        with suppress(InvalidInput, NotFound):  # A script may not need the version to exist.
             version = str(own.resolve(ref))
         hint = own.script_hint
         return _Choice(uri, attributes, own, own.name, hint, reply_format, version, is_split)

@@ -22,8 +22,8 @@ def invoke(resources: Resources, request: Request, name: str | None = None) -> R
             "expected a model's name in the attribute tfs-model-name, in TargetModel or as "
             "/models/NAME/invoke, but none came and SAGEMAKER_TFS_DEFAULT_MODEL_NAME is not set"
         )
-    resources.engines.hold(name, request.context)
-    if suffix and not resources.table().find(ModelRef(name)).url.endswith(target):
+    entry = resources.engines.hold(ModelRef(name), request.context)
+    if suffix and not entry.url.endswith(target):
         _check_no_such_archive(resources.settings.model_dir / target, name)
     return dispatch.invoke(resources, request, name)
 
@@ -45,5 +45,5 @@ def page(resources: Resources, request: Request) -> Reply:
 
 
 def describe(resources: Resources, request: Request, name: str) -> Reply:
-    resources.engines.status(ModelRef(name), request.context)  # which fails as a call would
+    resources.engines.status(ModelRef(name), request.context)  # This fails where a call would.
     return json_reply({"modelName": name, "loaded": name in resources.table().models})

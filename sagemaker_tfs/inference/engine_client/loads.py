@@ -1,15 +1,14 @@
 """A worker's questions to the supervisor about models that are not loaded.
 
-It sends `("hold", name)` or `("versions", name)`, and gets `(200, versions)` or
-`(status, code, message)`. All who wait for the same answer share one connection. The supervisor
-keeps a model until that closes, and gives up a load that has no room yet if it closes early.
+`hold` loads a model, and `versions` lists those on disk. All who wait for the same answer share one
+connection. The supervisor keeps a model until that closes, and gives up a load that has no room yet
+if it closes early.
 
-A request that holds other models also keeps sending `("may_wait", name)`, on a connection of its
+A request that holds other models also keeps sending `may_wait`, on a connection of its
 own. An error tells it to give up, since the load may be waiting for those very models.
 """
 
 from collections.abc import Callable
-from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -19,9 +18,7 @@ import gevent
 from gevent.event import Event
 
 from sagemaker_tfs import errors
-from sagemaker_tfs.state.control import SOCKET_NAME
-from sagemaker_tfs.transport.messages import Peer
-from sagemaker_tfs.transport.unix_sockets import NotSent, connect
+from sagemaker_tfs.state.control import ControlClient
 
 _Key = tuple[Literal["hold", "versions"], str]
 _MAY_WAIT_SECONDS = 0.5
@@ -35,15 +32,15 @@ class _Question:
     versions: list[int] = field(default_factory=list)
     error: errors.ServingError | None = None
 
-    def succeed(self, versions: list[int]) -> None:
-        self.versions = versions
+    def succeed(self, versions: list[int] | None) -> None:
+        self.versions = versions or []
         for waiter in self.waiters:
             waiter()
 
 
 class Loads:
     def __init__(self, folder: Path) -> None:
-        self._path = str(folder / SOCKET_NAME)
+        self._supervisor = ControlClient(folder)
         self._questions: dict[_Key, _Question] = {}
 
     def wait_for(self, name: str, pin: Callable[[], object], holds_others: bool) -> None:
@@ -51,8 +48,7 @@ class Loads:
 
         def wait(answered: Event) -> None:
             while not answered.wait(_MAY_WAIT_SECONDS if holds_others else None):
-                with suppress(OSError, NotSent):  # the question itself reports a lost supervisor
-                    self._exchange("may_wait", name, lambda _: None)
+                self._supervisor.ask("may_wait", name)
 
         self._join(("hold", name), pin, wait)
 
@@ -84,26 +80,9 @@ class Loads:
     def _ask(self, key: _Key) -> None:
         question = self._questions[key]
         try:
-            self._exchange(*key, question.succeed)
+            self._supervisor.ask(*key, on_result=question.succeed)
         except errors.ServingError as error:
             question.error = error
-        except (OSError, NotSent) as error:
-            question.error = errors.Unavailable(f"cannot ask for model {key[1]!r} now: {error}")
         if self._questions.get(key) is question:
             del self._questions[key]
         question.answered.set()
-
-    def _exchange(self, command: str, name: str, on_success: Callable[[list[int]], None]) -> None:
-        """`on_success` is called while the connection is still open."""
-        connection = connect(self._path)
-        try:
-            peer = Peer(connection)
-            peer.send(command, name)
-            status, *rest = peer.receive()
-            if status != 200:
-                error = errors.from_code(*rest)
-                error.status = status
-                raise error
-            on_success(*rest)
-        finally:
-            connection.close()

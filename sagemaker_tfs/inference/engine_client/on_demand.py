@@ -17,7 +17,6 @@ from sagemaker_tfs.protos import serving
 from sagemaker_tfs.protos.serving import ModelVersionStatus as Status
 from sagemaker_tfs.settings import Settings
 from sagemaker_tfs.state.counters import InFlight
-from sagemaker_tfs.state.pins import Pins
 from sagemaker_tfs.state.table import ModelEntry, SharedTable
 
 _PROBE_SECONDS = 10.0
@@ -27,25 +26,23 @@ _SCANS_OF_REST = 10  # so that listing takes at most a tenth of a worker's time
 class OnDemandClient(EngineClient):
     def __init__(self, settings: Settings, folder: Path, in_flight: InFlight, threads: int) -> None:
         super().__init__(SharedTable(folder), in_flight, threads)
-        assert settings.on_demand
         self._repository = ModelRepository(settings.model_dir)
         self._listing, self._names, self._names_expire = Semaphore(), list[str](), 0.0
         self._loads = Loads(folder)
-        self._pins = Pins(folder, settings.workers, settings.on_demand.most_loaded)
-        self._pins.act_as(in_flight.worker)
         self.on_waited: Callable[[float], None] = lambda _: None
 
-    def hold(self, name: str, context: RequestContext) -> None:
-        while not self._pin_if_loaded(name, context):
-            self._check_may_exist(name)
-            context.aside(partial(self._wait_for, name, context))
+    def hold(self, ref: ModelRef, context: RequestContext) -> ModelEntry:
+        while not self._pin_if_loaded(ref.name, context):
+            self._check_may_exist(ref.name)
+            context.aside(partial(self._wait_for, ref.name, context))
+        return super().hold(ref, context)
 
     def status(self, ref: ModelRef, context: RequestContext) -> serving.GetModelStatusResponse:
         """Monitors poll this, so it neither loads a model nor counts as a use of one."""
         if entry := self.table().models.get(ref.name):
             context.model, versions = entry.name, list(entry.versions)
             if not entry.engines:
-                raise no_engine(entry)
+                raise no_engine(entry.name)
         else:
             self._check_may_exist(ref.name)
             versions = context.aside(lambda: self._loads.versions(ref.name, context.timeout))
@@ -68,7 +65,7 @@ class OnDemandClient(EngineClient):
             raise Unavailable(str(error)) from None
 
     def known_models(self, context: RequestContext) -> dict[str, bool]:
-        with self._listing:  # pages and probes share a scan, which may take seconds
+        with self._listing:  # Pages and probes share a scan, which may take seconds.
             if (start := monotonic()) > self._names_expire:
                 self._names = self._threads.run(self._repository.names, context)
                 self._names_expire = start + _SCANS_OF_REST * (monotonic() - start)
@@ -76,21 +73,11 @@ class OnDemandClient(EngineClient):
         loaded = self.table().models
         return {name: name in loaded for name in sorted({*names, *loaded})}
 
-    def _resolve(self, ref: ModelRef, context: RequestContext) -> tuple[ModelEntry, int]:
-        self.hold(ref.name, context)
-        return super()._resolve(ref, context)
-
     def _pin_if_loaded(self, name: str, context: RequestContext) -> bool:
-        entry = self.table().models.get(name)
-        if entry is None or (slot := entry.cache_slot) is None:
-            return False
-        if slot in context.pins:
+        if name in context.pins:
             return True
-        # A request that is under way must go on, or the model that drains would wait for it.
-        if not self._pins.pin(slot, even_if_draining=context.is_nested or bool(context.pins)):
-            return False
-        context.pins = {**context.pins, slot: partial(self._pins.unpin, slot)}
-        return True
+        entry = self.table().models.get(name)
+        return bool(entry and entry.slot and self._pin(entry, entry.slot, context))
 
     def _check_may_exist(self, name: str) -> None:
         if (table := self.table()).phase == "starting":

@@ -1,18 +1,17 @@
-"""Engines that serve the same models, and changes to that list."""
+"""Engines that serve the same versions, and changes to that list."""
 
 import threading
-import time
 from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import TypeVar
 
 from sagemaker_tfs.errors import ServingError, Unavailable
+from sagemaker_tfs.models.names import ModelRef
 from sagemaker_tfs.state.table import EngineAddress
 from sagemaker_tfs.supervisor.engines.keeper import EngineKeeper
-from sagemaker_tfs.supervisor.engines.process import Died, EngineProcess, Superseded
-from sagemaker_tfs.supervisor.lifecycle.staging import StagedModel
-from sagemaker_tfs.supervisor.workspace import Workspace
+from sagemaker_tfs.supervisor.engines.process import EngineProcess, EngineSetup, Superseded
+from sagemaker_tfs.supervisor.engines.staging import Version
 
 _T = TypeVar("_T")
 
@@ -20,11 +19,11 @@ _T = TypeVar("_T")
 class EngineGroup:
     def __init__(
         self,
-        workspace: Workspace,
-        on_lost: Callable[[str], None] | None = None,
+        setup: EngineSetup,
+        on_lost: Callable[[str], None],
         on_failure: Callable[[str], None] | None = None,
     ) -> None:
-        """`on_lost` takes models whose files are gone at a restart, which otherwise fails.
+        """`on_lost` hears of each model that a restart leaves out, because its files have changed.
 
         `on_failure` hears of each death and failed restart. Without it, a crash loop ends the
         server.
@@ -34,11 +33,11 @@ class EngineGroup:
         self._lock = threading.Lock()
         self._starting = threading.Lock()
         self.is_started = False
-        self._wanted: dict[str, StagedModel] = {}  # what a reload sends
-        self._proven: dict[str, StagedModel] = {}  # what a restart loads
+        self._wanted: dict[ModelRef, Version] = {}  # what a reload sends
+        self._proven: dict[ModelRef, Version] = {}  # what a restart loads
         self.keepers = [
-            EngineKeeper(workspace, assignment, self._models_to_restore, on_failure)
-            for assignment in workspace.assignments
+            EngineKeeper(setup, assignment, self._versions_to_restore, on_failure)
+            for assignment in setup.assignments
         ]
 
     def addresses(self) -> tuple[EngineAddress, ...]:
@@ -46,7 +45,7 @@ class EngineGroup:
         return tuple(k.process.address for k in keepers if k.up and k.process)
 
     def memory(self) -> int:
-        return sum(k.process.memory() for k in self.keepers if k.up and k.process)
+        return sum(k.child.memory() for k in self.keepers if k.up and k.child)
 
     def withdraw(self) -> None:
         """Offer the engines to no new request, and restart them no more."""
@@ -54,10 +53,10 @@ class EngineGroup:
         for keeper in self.keepers:
             keeper.release()
 
-    def start(self, models: Collection[StagedModel] = ()) -> None:
+    def start(self, versions: Collection[Version] = ()) -> None:
         with self._starting:
             if not self.is_started:
-                self._wanted = {model.name: model for model in models}
+                self._wanted = {version.ref: version for version in versions}
                 self._proven = dict(self._wanted)
                 self._on_each(lambda keeper: None if keeper.up else keeper.start())
                 self.is_started = True
@@ -65,59 +64,48 @@ class EngineGroup:
     def stop(self) -> None:
         self._on_each(EngineKeeper.finish_and_stop)
 
-    def load(self, model: StagedModel) -> None:
-        """Add a model, or new versions or labels of one. If a new model fails, `unload` it."""
+    def load(self, versions: Collection[Version]) -> None:
+        """Add versions, and return once they are ready. If this fails, `unload` them."""
+        added = {version.ref: version for version in versions}
         with self._lock:
-            before = self._proven.get(model.name)
-            self._wanted[model.name] = model
-        new = model.versions.keys() - (before.versions if before else ())
+            self._wanted |= added
         try:
-            processes = self._apply(lambda process: process.wait_until_loaded(model, new))
+            processes = self._apply(lambda process: process.load(versions, self._versions_wanted))
             with self._lock:
-                # A successor was given the list without this model.
-                if any(p.child.exited.is_set() and not p.is_stuck for p in processes):
-                    raise Died("the engine stopped during the load")
-                if any(p.is_stuck for p in processes):
-                    raise Unavailable("the engine was replaced during the load; try again")
-                self._proven[model.name] = model
+                for process in processes:  # A successor was given the list without these versions.
+                    if process.is_stuck:
+                        raise Unavailable("the engine was replaced during the load; try again")
+                    if process.child.exited.is_set():
+                        raise process.death()
+                self._proven |= added
         except ServingError:
-            if before:
-                self.keep_only(before)
-            else:  # It is forgotten at once, so that no other load sends it again.
-                self._forget(model.name)
+            self._forget(added)  # No other load may send them again meanwhile.
             raise
 
-    def keep_only(self, model: StagedModel, after: float = 0) -> None:
-        """Unload a model's other versions, once requests already routed to them have arrived."""
+    def retire(self, versions: Collection[Version]) -> None:
+        """Keep versions loaded for their last requests, but leave them out of a restart."""
         with self._lock:
-            self._proven[model.name] = model
-        time.sleep(after)
+            for version in versions:
+                self._proven.pop(version.ref, None)
+
+    def unload(self, versions: Collection[Version]) -> None:
+        self._forget(refs := [version.ref for version in versions])
+        if self.is_started and refs:
+            # An engine that dies or sticks here comes back without those versions anyway.
+            with suppress(ServingError):
+                self._apply(lambda process: process.unload(versions, self._versions_wanted))
+
+    def _forget(self, refs: Collection[ModelRef]) -> None:
         with self._lock:
-            self._wanted[model.name] = model
-        self._wait_until_unloaded(model.name, model.versions)
+            for ref in refs:
+                self._wanted.pop(ref, None)
+                self._proven.pop(ref, None)
 
-    def unload(self, name: str) -> None:
-        self._forget(name)
-        if self.is_started:
-            self._wait_until_unloaded(name, ())
-
-    def _forget(self, name: str) -> None:
-        with self._lock:
-            self._wanted.pop(name, None)
-            self._proven.pop(name, None)
-
-    def _wait_until_unloaded(self, name: str, kept: Collection[int]) -> None:
-        # An engine that dies or sticks here comes back without those versions anyway.
-        with suppress(ServingError):
-            self._apply(lambda process: process.wait_until_unloaded(name, kept))
-
-    def _apply(self, then: Callable[[EngineProcess], None]) -> list[EngineProcess]:
+    def _apply(self, change: Callable[[EngineProcess], None]) -> list[EngineProcess]:
         def apply(keeper: EngineKeeper) -> EngineProcess:
             while True:
                 with suppress(Superseded):
-                    process = keeper.usable_process()
-                    process.reconfigure(self._models_wanted)
-                    then(process)
+                    change(process := keeper.usable_process())
                     return process
 
         return self._on_each(apply)
@@ -126,15 +114,15 @@ class EngineGroup:
         with ThreadPoolExecutor(len(self.keepers)) as pool:
             return list(pool.map(work, self.keepers))
 
-    def _models_wanted(self) -> list[StagedModel]:
+    def _versions_wanted(self) -> list[Version]:
         with self._lock:
             return list(self._wanted.values())
 
-    def _models_to_restore(self) -> list[StagedModel]:
+    def _versions_to_restore(self) -> list[Version]:
         with self._lock:
-            for name, model in list(self._proven.items()):
-                if self._on_lost and not all(version.exists for version in model.versions.values()):
-                    del self._proven[name]
-                    self._wanted.pop(name, None)
-                    self._on_lost(name)
+            lost = {version.name for version in self._proven.values() if not version.is_unchanged}
+            self._wanted = {ref: v for ref, v in self._wanted.items() if ref.name not in lost}
+            self._proven = {ref: v for ref, v in self._proven.items() if ref.name not in lost}
+            for name in lost:
+                self._on_lost(name)
             return list(self._proven.values())

@@ -6,11 +6,11 @@ import time
 from collections.abc import Callable
 
 from sagemaker_tfs.errors import SetupError
+from sagemaker_tfs.state.clock import clock
 from sagemaker_tfs.supervisor.engines.devices import Assignment
-from sagemaker_tfs.supervisor.engines.process import Died, EngineProcess
-from sagemaker_tfs.supervisor.lifecycle.staging import StagedModel
+from sagemaker_tfs.supervisor.engines.process import Died, EngineProcess, EngineSetup
+from sagemaker_tfs.supervisor.engines.staging import Version
 from sagemaker_tfs.supervisor.processes.keeper import Keeper
-from sagemaker_tfs.supervisor.workspace import Workspace
 
 log = logging.getLogger(__name__)
 
@@ -20,15 +20,16 @@ class EngineKeeper(Keeper):
 
     def __init__(
         self,
-        workspace: Workspace,
+        setup: EngineSetup,
         assignment: Assignment,
-        models: Callable[[], list[StagedModel]],
+        versions: Callable[[], list[Version]],
         on_failure: Callable[[str], None] | None,
     ) -> None:
-        self._folder = workspace.new_folder("engine")
-        super().__init__(workspace, self._folder.name.replace("-", " "))
+        self._folder = setup.workspace.new_folder("engine")
+        self._setup = setup
+        super().__init__(setup.workspace, self._folder.name.replace("-", " "))
         self._assignment = assignment
-        self._models = models
+        self._versions = versions
         self._on_failure = on_failure
         self._silent_seconds = 0.0
         self.process: EngineProcess | None = None
@@ -36,10 +37,10 @@ class EngineKeeper(Keeper):
     def launch(self) -> None:
         if self.process:
             self.process.remove_socket()
-        models = self._models()
-        self.process = self._spawn(models)
+        versions = self._versions()
+        self.process = self._spawn(versions)
         self.child = self.process.child
-        self.process.wait_until_started(models)
+        self.process.wait_until_started(versions)
         self._silent_seconds = 0.0
 
     def check(self) -> str | None:
@@ -51,6 +52,8 @@ class EngineKeeper(Keeper):
         started = time.monotonic()
         if self.process.answers(limit / 4):
             self._silent_seconds = 0.0
+        elif clock.paused_since(started):  # The engine was paused too, and had no time to answer.
+            return None
         else:
             self._silent_seconds += max(time.monotonic() - started, 0.5)
         self.set_up(not self._silent_seconds and not self._stopping.is_set())
@@ -66,8 +69,8 @@ class EngineKeeper(Keeper):
 
     def usable_process(self) -> EngineProcess:
         """Wait out a restart or a replacement."""
-        deadline = time.monotonic() + 2 * self.workspace.settings.load_timeout + 20
-        while time.monotonic() < deadline and not self._stopping.is_set():
+        deadline = clock.now() + 2 * self.workspace.settings.load_timeout + 20
+        while clock.now() < deadline and not self._stopping.is_set():
             if (
                 self.up
                 and self.process
@@ -87,18 +90,18 @@ class EngineKeeper(Keeper):
             self.process.remove_socket()
         shutil.rmtree(self._folder, ignore_errors=True)
 
-    def _spawn(self, models: list[StagedModel]) -> EngineProcess:
-        return EngineProcess(self.workspace, self._assignment, models, self._folder)
+    def _spawn(self, versions: list[Version]) -> EngineProcess:
+        return EngineProcess(self._setup, self._assignment, versions, self._folder)
 
     def _replace(self, old: EngineProcess) -> str | None:
         """A stuck engine still serves, so it goes only when its successor is ready."""
         problem = "is stuck in a reload"
-        if self.workspace.program.kind == "neuron":  # two processes cannot hold the same cores
+        if self._setup.program.kind == "neuron":  # Two processes cannot hold the same cores.
             return problem
         log.error("%s %s; starting its replacement", self.name, problem)
         try:
-            new = self._spawn(models := self._models())
-            new.wait_until_started(models)
+            new = self._spawn(versions := self._versions())
+            new.wait_until_started(versions)
             self.process, self.child = new, new.child
             self.workspace.restarts[self.kind] += 1
             self.workspace.publish()
@@ -110,7 +113,7 @@ class EngineKeeper(Keeper):
         return "was stopped" if self._stopping.is_set() else None
 
     def _wait_until_idle(self, process: EngineProcess) -> None:
-        deadline = time.monotonic() + self.workspace.settings.timeout
-        while not process.child.exited.wait(0.02) and time.monotonic() < deadline:
+        deadline = clock.now() + self.workspace.settings.timeout
+        while not process.child.exited.wait(0.02) and clock.now() < deadline:
             if self.workspace.in_flight.count(process.address.serial) <= 0:
                 return

@@ -19,7 +19,7 @@ def run(channel: EngineChannel, ref: ModelRef, contents: Contents, timeout: floa
 
     The default signature goes first, and the others are tried only until one may work.
     """
-    if contents.has_warmup:  # the engine has run it, and fails the load if it fails
+    if contents.has_warmup:  # The engine has run the file, and fails the load if that fails.
         return None
     remedies = []
     for name in sorted(contents.signatures, key=lambda name: (name != DEFAULT_SIGNATURE, name)):
@@ -30,7 +30,7 @@ def run(channel: EngineChannel, ref: ModelRef, contents: Contents, timeout: floa
         head = serving.PredictRequest(model_spec=ref.to_spec(name)).SerializeToString()
         try:
             inputs = samples.arrays(contents.signatures[name])
-            for _ in range(2):  # the second run still allocates what the first one planned
+            for _ in range(2):  # The second run still allocates what the first one planned.
                 channel.predict(head, inputs, timeout)
         except errors.ModelFault as fault:
             log.error(

@@ -11,7 +11,8 @@ from collections import deque
 
 from sagemaker_tfs.errors import OutOfResources, SetupError, listed
 from sagemaker_tfs.supervisor.engines.process import Died, Killed
-from sagemaker_tfs.supervisor.lifecycle.hosts import Host, Hosts, Tenant
+from sagemaker_tfs.supervisor.lifecycle.hosts import Hosts, Reserve
+from sagemaker_tfs.supervisor.lifecycle.record import Host, ModelRecord, State
 from sagemaker_tfs.supervisor.processes.children import in_background
 
 log = logging.getLogger(__name__)
@@ -22,45 +23,47 @@ _MOST_NAMES = 1000
 
 
 class Isolation:
-    def __init__(self, hosts: Hosts) -> None:
+    def __init__(self, hosts: Hosts, reserve: Reserve, retries_after_kill: bool) -> None:
         self._hosts = hosts
+        self._reserve = reserve
+        self._retries_after_kill = retries_after_kill
         # SageMaker loads an evicted model again at its next request.
         self._culprits: deque[str] = deque(maxlen=_MOST_NAMES)
         self._suspects: deque[str] = deque(maxlen=_MOST_NAMES)  # Their last load killed an engine.
         hosts.on_failure = self._on_failure
 
-    def load(self, tenant: Tenant) -> bool:
+    def load(self, model: ModelRecord) -> bool:
         """If a shared engine dies during the load, an engine of its own shows whose fault it is."""
-        try:
-            return self._load(tenant)
-        except Died as death:
-            name, shared = tenant.model.name, tenant.host
-            if not shared or not shared.tenants.keys() - {name} or self._hosts.only_one:
-                raise
-            if isinstance(death, Killed):  # Another try could exhaust the memory again.
-                raise
-            log.warning("loading model %r again, on an engine of its own: %s", name, death)
-        try:
-            return self._load(tenant)
-        except Died:
+        name, shared, kills = model.name, None, 0
+        while True:
             with self._hosts.lock:
-                del shared.failures[-1:]  # The shared engine's other models were not at fault.
-            raise
-
-    def _load(self, tenant: Tenant) -> bool:
-        name = tenant.model.name
-        with self._hosts.lock:
-            is_culprit, is_suspect = name in self._culprits, name in self._suspects
-        try:
-            has_grown = self._hosts.load(tenant, alone=is_culprit or is_suspect)
-        except Died:
-            self._note(self._suspects, name)
-            raise
+                is_culprit = name in self._culprits
+                is_alone = is_culprit or name in self._suspects
+            try:
+                has_grown = self._hosts.load(model, is_alone, self._reserve)
+                break
+            except Died as death:
+                is_kill = isinstance(death, Killed)
+                # One SIGKILL says nothing of the models that were loading.
+                if is_kill and self._retries_after_kill and (kills := kills + 1) == 1:
+                    log.warning("loading model %r again: %s", name, death)
+                    continue
+                self._note(self._suspects, name)
+                with self._hosts.lock:
+                    if shared:  # The shared engine's other models were not at fault.
+                        del shared.failures[-1:]
+                    shared = model.host
+                    had_company = shared and shared.models.keys() - {name}
+                if is_alone or not had_company or self._hosts.only_one:
+                    raise
+                if is_kill and not self._retries_after_kill:
+                    raise
+                log.warning("loading model %r again, on an engine of its own: %s", name, death)
         with self._hosts.lock:
             if name in self._suspects:
                 self._suspects.remove(name)
-                if tenant.host and not is_culprit:
-                    tenant.host.is_private = False
+                if model.host and not is_culprit:
+                    model.host.is_private = False
         return has_grown
 
     def _note(self, names: deque[str], name: str) -> None:
@@ -72,21 +75,22 @@ class Isolation:
         now = time.monotonic()
         with self._hosts.lock:
             host.failures = [*(t for t in host.failures if now - t < _REMEMBERED_SECONDS), now]
-            is_shared = len(host.tenants) > 1
+            is_shared = len(host.models) > 1
             most = _FAILURES_TO_SPLIT if is_shared else _FAILURES_TO_EVICT
             if host.is_closed or len(host.failures) < most:
                 return
-            tenants = self._hosts.close(host)
+            host.is_closed = True
+            models = [model for model in host.models.values() if model.is_loaded]
             host.group.withdraw()
-        in_background(self._break_up, host, tenants, is_shared, trouble)
+        in_background(self._break_up, host, models, is_shared, trouble)
 
-    def _break_up(self, host: Host, tenants: list[Tenant], is_shared: bool, trouble: str) -> None:
+    def _break_up(
+        self, host: Host, models: list[ModelRecord], is_shared: bool, trouble: str
+    ) -> None:
+        models = [model for model in models if self._hosts.catalog.begin(model, State.MOVING)]
         self._hosts.retire(host)
-        for tenant in tenants if is_shared else ():
-            for keeper in tenant.caller.keepers if tenant.caller else ():
-                keeper.renew()  # The script may have cached the old engine's address.
         # Each part is tried on new engines. One that cannot even start is halved at once.
-        parts = deque(self._narrow(tenants, is_shared, trouble))
+        parts = deque(self._narrow(models, is_shared, trouble))
         while parts:
             part = parts.popleft()
             try:
@@ -98,22 +102,24 @@ class Isolation:
             except SetupError as error:
                 parts += self._narrow(part, len(part) > 1, f"its engine failed to start ({error})")
 
-    def _narrow(self, tenants: list[Tenant], is_shared: bool, trouble: str) -> list[list[Tenant]]:
+    def _narrow(
+        self, models: list[ModelRecord], is_shared: bool, trouble: str
+    ) -> list[list[ModelRecord]]:
         if not is_shared:
-            for tenant in tenants:
-                self._note(self._culprits, tenant.model.name)
-            self._evict(tenants, f"it keeps failing on an engine of its own: {trouble}")
+            for model in models:
+                self._note(self._culprits, model.name)
+            self._evict(models, f"it keeps failing on an engine of its own: {trouble}")
             return []
-        names = listed(tenant.model.name for tenant in tenants)
+        names = listed(model.name for model in models)
         log.error("%s; dividing its models between new engines: %s", trouble, names)
-        middle = len(tenants) // 2
-        return [half for half in (tenants[:middle], tenants[middle:]) if half]
+        middle = len(models) // 2
+        return [half for half in (models[:middle], models[middle:]) if half]
 
     def _suspect(self, host: Host) -> None:
         now = time.monotonic()
         host.failures, host.avoided_until = [now], now + _REMEMBERED_SECONDS
 
-    def _evict(self, tenants: list[Tenant], cause: str) -> None:
-        self._hosts.finish_move(tenants)
-        for tenant in tenants:
-            tenant.evict(cause)
+    def _evict(self, models: list[ModelRecord], cause: str) -> None:
+        self._hosts.finish_move(models)
+        for model in models:
+            self._hosts.catalog.unload_after_fault(model, cause)

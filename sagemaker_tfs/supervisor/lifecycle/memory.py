@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 import psutil
 
@@ -11,6 +11,7 @@ from sagemaker_tfs.errors import OutOfResources
 from sagemaker_tfs.models import saved_model
 from sagemaker_tfs.models.discovery import Model
 from sagemaker_tfs.settings import MEGABYTE
+from sagemaker_tfs.supervisor.processes.children import allocated_and_libraries
 
 ENGINE_BYTES = {"tfs": 100 * MEGABYTE, "neuron": 200 * MEGABYTE, "embedded": 350 * MEGABYTE}
 SCRIPT_BYTES = 50 * MEGABYTE
@@ -23,10 +24,8 @@ class NoRoom(OutOfResources):
 
 def model_bytes(model: Model) -> int:
     """Estimate what one loaded copy holds."""
-    files = (
-        entry for folder in model.versions.values() for entry in saved_model.fingerprint(folder)
-    )
-    return sum(size for _, size, _ in files) + 2 * MEGABYTE
+    files = (file for folder in model.versions.values() for file in saved_model.fingerprint(folder))
+    return sum(file.size for file in files) + 2 * MEGABYTE
 
 
 class MemoryGuard:
@@ -87,19 +86,4 @@ class MemoryGuard:
 
 def used_by(supervisor: psutil.Process) -> int:
     """Count the libraries once. Their PSS would move as unrelated programs start and stop."""
-    return sum(_allocated_and_libraries(supervisor))
-
-
-def allocated_by(parent: psutil.Process) -> int:
-    return _allocated_and_libraries(parent)[0]
-
-
-def _allocated_and_libraries(parent: psutil.Process) -> tuple[int, int]:
-    allocated = libraries = 0
-    for process in (parent, *parent.children(recursive=True)):
-        with suppress(psutil.Error):
-            info = process.memory_info()
-            shared = getattr(info, "shared", 0)
-            allocated += info.rss - shared
-            libraries = max(libraries, shared)
-    return allocated, libraries
+    return sum(allocated_and_libraries(supervisor))

@@ -9,21 +9,20 @@ import time
 
 from sagemaker_tfs.errors import OutOfResources, SetupError
 from sagemaker_tfs.settings import MEGABYTE
-from sagemaker_tfs.supervisor.lifecycle.catalog import Catalog
-from sagemaker_tfs.supervisor.lifecycle.hosts import Host, Hosts, Tenant
+from sagemaker_tfs.supervisor.lifecycle.hosts import Hosts
+from sagemaker_tfs.supervisor.lifecycle.record import Host, ModelRecord, State
 
 log = logging.getLogger(__name__)
 _LEAST_BYTES = 64 * MEGABYTE
 _LEAST_SHARE = 0.25  # of the models that stay, since they must all be loaded again
-_QUIET_SECONDS = 3.0  # SageMaker unloads in order to load, and that load would reuse the memory
+_QUIET_SECONDS = 3.0  # SageMaker unloads in order to load, and that load would reuse the memory.
 _RETRY_SECONDS = 60.0
-_ROUTED_REQUESTS_SECONDS = 1.0
 
 
 class Reclaimer:
-    def __init__(self, hosts: Hosts, catalog: Catalog) -> None:
+    def __init__(self, hosts: Hosts) -> None:
         self._hosts = hosts
-        self._catalog = catalog
+        self._catalog = hosts.catalog
         self._turn = threading.Lock()
         self.replaced = 0
 
@@ -35,40 +34,46 @@ class Reclaimer:
                     if time.monotonic() - host.changed > _QUIET_SECONDS:
                         self._replace(host, max(_LEAST_BYTES, host.size * _LEAST_SHARE))
 
-    def make_room(self) -> None:
+    def make_room(self) -> bool:
         """Replace engines now, even for a small gain, since a load is about to be refused."""
+        replaced = self.replaced
         with self._turn:
             for host in () if self._hosts.only_one else self._hosts:
                 self._replace(host, _LEAST_BYTES)
+        return self.replaced > replaced
 
     def _replace(self, host: Host, least: float) -> None:
         if self._catalog.phase != "serving" or (spare := self._hosts.spare(host)) < least:
             return
         with self._hosts.lock:
-            if host.is_closed or not host.tenants or not all(map(_can_move, host.tenants.values())):
+            models = list(host.models.values())
+            if host.is_closed or not models or not all(map(_can_reload, models)):
                 return
-            tenants = self._hosts.close(host)
+            with self._catalog.changed:
+                if any(model.state is not State.SERVING or model.retired for model in models):
+                    return
+                for model in models:
+                    self._catalog.begin(model, State.MOVING)
+            host.is_closed = True
 
         def inherit(new: Host) -> None:
             new.is_private, new.avoided_until = host.is_private, host.avoided_until
             new.failures = host.failures
 
         try:
-            self._hosts.move(tenants, inherit)
+            self._hosts.move(models, inherit)
         except (OutOfResources, SetupError, OSError) as error:
             log.info("an engine keeps %d MB for later loads: %s", spare // MEGABYTE, error)
             with self._hosts.lock:
                 host.is_closed, host.changed = False, time.monotonic() + _RETRY_SECONDS
-                self._hosts.finish_move(tenants)
+                self._hosts.finish_move(models)
             return
-        time.sleep(_ROUTED_REQUESTS_SECONDS)
+        self._catalog.drain(models)
         self._hosts.retire(host)
         self.replaced += 1
         log.info("replaced an engine that kept %d MB of unloaded models", spare // MEGABYTE)
 
 
-def _can_move(tenant: Tenant) -> bool:
-    """A move reloads the model, which would lose its state or pick up changed files."""
-    if tenant.state != "loaded" or tenant.caller:
-        return False
-    return all(not v.contents.stateful and v.is_unchanged for v in tenant.latest.versions.values())
+def _can_reload(model: ModelRecord) -> bool:
+    """A move would lose a model's state, and cannot load files that have changed."""
+    return not model.has_state and all(v.is_unchanged for v in model.versions.values())

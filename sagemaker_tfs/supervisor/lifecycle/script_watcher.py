@@ -24,7 +24,7 @@ class ScriptWatcher:
         while self._catalog.phase == "serving":
             time.sleep(_SCAN_SECONDS)
             before, self._pending = self._pending, {}
-            for group in {served.script for served in list(self._catalog.models.values())}:
+            for group in {model.script for model in self._catalog.loaded()}:
                 if group and group.files and (changes := group.files.changes()):
                     seen, scans = before.get(group, ({}, 0))
                     scans = scans + 1 if changes == seen else 0

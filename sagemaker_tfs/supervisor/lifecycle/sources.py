@@ -12,7 +12,7 @@ from sagemaker_tfs.errors import NEEDS_TENSORFLOW, SetupError
 from sagemaker_tfs.models import discovery
 from sagemaker_tfs.models.discovery import Layout
 from sagemaker_tfs.supervisor.engines.launch import has_tensorflow
-from sagemaker_tfs.supervisor.workspace import Workspace
+from sagemaker_tfs.supervisor.processes.workspace import Workspace
 
 log = logging.getLogger(__name__)
 _IMPORT_SECONDS = 1800.0

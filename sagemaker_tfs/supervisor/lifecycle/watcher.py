@@ -1,165 +1,185 @@
-"""--watch: follow each model's version folders, labels.json and [traffic], failing no request."""
+"""--watch: follow each model's files, failing no request.
+
+A version whose files or options change is a new version. It takes over once it is ready, and the
+old one stays loaded until the requests that were routed to it have ended.
+"""
 
 import logging
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from weakref import WeakKeyDictionary
 
 from sagemaker_tfs.errors import CannotRun, InvalidInput, SetupError
-from sagemaker_tfs.models import labels, misplaced, saved_model
-from sagemaker_tfs.models.discovery import MODEL_FILE, OPTIONS_FILE, export_folders, version_folders
+from sagemaker_tfs.models import misplaced, saved_model
+from sagemaker_tfs.models.discovery import export_folders
 from sagemaker_tfs.models.options import traffic
-from sagemaker_tfs.supervisor.engines.group import EngineGroup
-from sagemaker_tfs.supervisor.lifecycle.catalog import Catalog, Served
+from sagemaker_tfs.supervisor.engines import staging
+from sagemaker_tfs.supervisor.engines.staging import Version
+from sagemaker_tfs.supervisor.lifecycle.catalog import Catalog
+from sagemaker_tfs.supervisor.lifecycle.record import ModelRecord, State
 from sagemaker_tfs.supervisor.lifecycle.script_watcher import ScriptWatcher
-from sagemaker_tfs.supervisor.lifecycle.staging import StagedModel
 from sagemaker_tfs.supervisor.processes.children import in_background
-from sagemaker_tfs.supervisor.workspace import Workspace
+from sagemaker_tfs.supervisor.processes.workspace import Workspace
 
 log = logging.getLogger(__name__)
 _SCAN_SECONDS = 1.0
-_ROUTED_REQUESTS_SECONDS = 2.0
 
 
-class _Moved(Exception):
-    """The model is leaving the engines on which a change was begun."""
+class _Busy(Exception):
+    """The model is moving or leaving, so its change waits for a later scan."""
+
+
+@dataclass
+class _Notes:
+    """What earlier scans saw of one model."""
+
+    last_scan: dict[object, object] = field(default_factory=dict)
+    this_scan: dict[object, object] = field(default_factory=dict)
+    broken: dict[int, object] = field(default_factory=dict)  # the files that failed, by version
+    complaints: dict[str, str] = field(default_factory=dict)
+
+    def has_settled(self, subject: object, found: object) -> bool:
+        """Say whether the last scan found the same. If not, a file may be half written."""
+        self.this_scan[subject] = found
+        return (subject, found) in self.last_scan.items()
 
 
 class Watcher:
     def __init__(self, workspace: Workspace, catalog: Catalog) -> None:
         self._workspace = workspace
         self._catalog = catalog
-        self._last_seen: dict[Path, object] = {}
-        self._broken: dict[Path, object] = {}
-        self._new_weights: dict[str, traffic.Weights] = {}
-        self._complaints: dict[tuple[str, str], str] = {}
+        self._notes: WeakKeyDictionary[ModelRecord, _Notes] = WeakKeyDictionary()
 
     def run(self) -> None:
         # Scripts have their own thread, since their requirements may take minutes to install.
         in_background(ScriptWatcher(self._catalog).run)
         while self._catalog.phase == "serving":
             time.sleep(_SCAN_SECONDS)
-            # Skip a model that has been unloaded: it may be loading again, which holds its claim.
-            for name in filter(self._catalog.models.__contains__, list(self._catalog.models)):
-                with self._catalog.claim(name) as served:
-                    if served and served.model.source.is_versioned:
-                        self._follow(served)
+            self.scan()
 
-    def _follow(self, served: Served) -> None:
-        """A change that meets a move to other engines is made again there, at a later scan."""
-        group = served.group
-        for step in (self._add_versions, self._update_routing, self._remove_versions):
-            key = served.model.name, step.__name__
-            try:
-                _check_stays(served, group)
-                step(served, group)
-                self._complaints.pop(key, None)
-            except Exception as error:  # No fault in the folder may stop the loaded versions.
-                if isinstance(error, _Moved) or not served.stays_on(group):
-                    return
-                if self._complaints.get(key) != str(error):
-                    log.warning("model %r stays as it is: %s", served.model.name, error)
-                self._complaints[key] = str(error)
+    def scan(self) -> None:
+        steps = self._load_versions, self._update_options, self._update_routing, self._remove_gone
+        for model in self._catalog.loaded():
+            notes = self._notes.setdefault(model, _Notes())
+            notes.last_scan, notes.this_scan = notes.this_scan, {}
+            for step in (*steps, self._unload_retired):
+                try:
+                    step(model, notes)
+                    notes.complaints.pop(step.__name__, None)
+                except Exception as error:  # No fault in the folder may stop the loaded versions.
+                    if isinstance(error, _Busy) or not model.is_loaded:
+                        break
+                    if str(error) not in notes.complaints.values():
+                        log.warning("model %r stays as it is: %s", model.name, error)
+                    notes.complaints[step.__name__] = str(error)
 
-    def _add_versions(self, served: Served, group: EngineGroup) -> None:
-        for number, folder in version_folders(served.model.source.path):
-            if number in served.model.versions or not (folder / MODEL_FILE).exists():
+    def _load_versions(self, model: ModelRecord, notes: _Notes) -> None:
+        for number, folder in model.source.versions_now().items():
+            files, old = saved_model.export_fingerprint(folder), model.versions.get(number)
+            if (old and old.fingerprint == files) or not notes.has_settled(number, files):
                 continue
-            files = saved_model.fingerprint(folder)
-            is_settled = self._last_seen.get(folder) == files
-            self._last_seen[folder] = files
-            tried = files, _time_of(served.model.options_folder / OPTIONS_FILE)
-            if not is_settled or self._broken.get(folder) == tried:
+            # The fault may lie in any of the model's files, such as its class names.
+            tried = saved_model.fingerprint(model.source.path)
+            if notes.broken.get(number) == tried:
                 continue
             try:
-                own = [served.model.options_folder]
-                for path in misplaced.options_files(export_folders(folder), own):
-                    raise SetupError(misplaced.options_problem(path))
-                updated = served.model.with_version(number, folder, self._workspace)
-                group.load(updated)
+                self._load_version(model, number, folder)
+                notes.broken.pop(number, None)
             except (SetupError, InvalidInput, CannotRun) as error:
-                _check_stays(served, group)
-                self._broken[folder] = tried
+                notes.broken[number] = tried
                 log.warning("skipping %s until it changes: %s", folder, error)
-                continue
-            with _undone_unless_published(served, group):
-                if saved_model.fingerprint(folder) == files:  # A copy may only have paused.
-                    del self._last_seen[folder]
-                    updated = replace(updated, weights=self._weights_meanwhile(served.model))
-                    self._publish(served, group, updated, f"added version {number}")
 
-    def _weights_meanwhile(self, model: StagedModel) -> traffic.Weights:
+    def _load_version(self, model: ModelRecord, number: int, folder: Path) -> None:
+        for path in misplaced.options_files(export_folders(folder), [model.source.options_folder]):
+            raise SetupError(misplaced.options_problem(path))
+        with self._updating(model):
+            new, old = model.stage(self._workspace, number, folder), model.versions.get(number)
+            try:
+                model.group.load([new])
+            except Exception:
+                model.group.unload([new])
+                new.unlink()
+                raise
+            weights = model.weights if old else self._weights_meanwhile(model)
+            self._catalog.update(model, model.versions | {number: new}, model.labels, weights)
+            model.group.retire([old] if old else [])
+        log.info("model %r: %s version %d", model.name, "replaced" if old else "added", number)
+
+    def _weights_meanwhile(self, model: ModelRecord) -> traffic.Weights:
         """A new version gets no traffic while labels or a [traffic] section have yet to apply."""
         with suppress(SetupError):
-            if not self._with_routing_from_disk(model).weights:
+            if not model.read_routing(self._workspace.settings, model.versions)[1]:
                 return model.weights
         return model.weights or {max(model.versions): 1}
 
-    def _with_routing_from_disk(self, model: StagedModel) -> StagedModel:
-        with suppress(labels.NotVersionLabels):
-            model = replace(model, labels=labels.read(model.source.path, model.versions))
-        return replace(model, weights=model.read_weights(self._workspace))
+    def _update_options(self, model: ModelRecord, notes: _Notes) -> None:
+        """New options need no engine. They apply only to a version whose files are on disk."""
+        changed: dict[int, Version] = {}
+        for number, old in (versions := model.versions).items():
+            if not old.is_unchanged:
+                continue
+            options = staging.read_options(self._workspace, model.source, old.folder, old.contents)
+            if options != old.entry.options and notes.has_settled(old, options):
+                entry = replace(old.entry, serial=next(self._workspace.serials), options=options)
+                changed[number] = replace(old, entry=entry)
+        if changed:
+            with self._updating(model, versions):
+                self._catalog.update(model, versions | changed, model.labels, model.weights)
+            log.info("model %r: versions %s have new options", model.name, sorted(changed))
 
-    def _update_routing(self, served: Served, group: EngineGroup) -> None:
+    def _update_routing(self, model: ModelRecord, notes: _Notes) -> None:
         """Weights name labels, so the two apply together or not at all."""
-        model = served.model
-        seen_before = self._new_weights.pop(model.name, None)
-        updated = self._with_routing_from_disk(model)
-        changes = []
-        if updated.weights != model.weights:
-            if updated.weights != seen_before:  # Wait a scan, as the file may be half saved.
-                self._new_weights[model.name] = updated.weights
+        versions, changes = model.versions, []
+        found, weights = model.read_routing(self._workspace.settings, versions)
+        if weights != model.weights:
+            if not notes.has_settled("weights", weights):
                 return
-            changes.append(f"traffic is now {traffic.describe(updated.weights)}")
-        if updated.labels != model.labels:
-            group.load(updated)
-            changes.append(f"labels are now {updated.labels}")
+            changes.append(f"traffic is now {traffic.describe(weights)}")
+        if found != model.labels:
+            changes.append(f"labels are now {found}")
         if changes:
-            with _undone_unless_published(served, group):
-                self._publish(served, group, updated, "; ".join(changes))
+            with self._updating(model, versions):
+                self._catalog.update(model, versions, found, weights)
+            log.info("model %r: %s", model.name, "; ".join(changes))
 
-    def _remove_versions(self, served: Served, group: EngineGroup) -> None:
-        model = served.model
-        gone = {number for number, version in model.versions.items() if not version.exists}
-        needed = {*model.labels.values(), *model.weights}
-        if gone == model.versions.keys():
+    def _remove_gone(self, model: ModelRecord, notes: _Notes) -> None:
+        versions, needed = model.versions, {*model.labels.values(), *model.weights}
+        gone = {number for number, version in versions.items() if not version.exists}
+        if gone == versions.keys():
             needed.add(max(gone))
-        if removed := gone - needed:
-            kept = {number: v for number, v in model.versions.items() if number not in removed}
-            self._publish(
-                served, group, replace(model, versions=kept), f"removed versions {sorted(removed)}"
-            )
-            group.keep_only(served.model, after=_ROUTED_REQUESTS_SECONDS)
+        # A version that is being replaced may be gone for a moment.
+        if removed := {n for n in gone - needed if notes.has_settled(("gone", n), True)}:
+            with self._updating(model, versions):
+                kept = {number: v for number, v in versions.items() if number not in removed}
+                self._catalog.update(model, kept, model.labels, model.weights)
+                model.group.retire([versions[number] for number in removed])
+            log.info("model %r: removed versions %s", model.name, sorted(removed))
         if gone & needed:
             raise SetupError(
                 f"versions {sorted(gone & needed)} are gone from disk, but stay loaded "
                 "while they are labelled, take traffic or are the last one"
             )
 
-    def _publish(self, served: Served, group: EngineGroup, model: StagedModel, change: str) -> None:
-        if not served.update(model, group):
-            raise _Moved
-        self._catalog.publish(model.name)
-        log.info("model %r: %s", model.name, change)
+    def _unload_retired(self, model: ModelRecord, _: _Notes) -> None:
+        if self._catalog.unused(model):
+            with self._updating(model):
+                model.group.unload(unloaded := self._catalog.take_unused(model))
+                for version in unloaded:
+                    version.unlink()
 
-
-@contextmanager
-def _undone_unless_published(served: Served, group: EngineGroup) -> Iterator[None]:
-    """Undo a change on the engines, or they would later serve a stale version by that number."""
-    before = served.model
-    try:
-        yield
-    finally:
-        if served.model is before:
-            group.keep_only(before)
-
-
-def _check_stays(served: Served, group: EngineGroup) -> None:
-    if not served.stays_on(group):
-        raise _Moved
-
-
-def _time_of(path: Path) -> int | None:
-    return path.stat().st_mtime_ns if path.exists() else None
+    @contextmanager
+    def _updating(
+        self, model: ModelRecord, versions: dict[int, Version] | None = None
+    ) -> Iterator[None]:
+        """`versions` are those from which the change was worked out."""
+        if not self._catalog.begin(model, State.UPDATING, wait=False):
+            raise _Busy
+        try:
+            if versions not in (None, model.versions):
+                raise _Busy
+            yield
+        finally:
+            self._catalog.finish(model)

@@ -1,7 +1,6 @@
 """Remember why a model did not load, until its files change or it is time for another try."""
 
 import threading
-from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,14 +23,7 @@ class _Failure:
 
 
 def stamp(path: Path) -> int:
-    """Hash the sizes and times of a model's files, except the caches that Python writes."""
-    with suppress(OSError):  # A file was removed during the listing.
-        if path.is_file():
-            status = path.stat()
-            return hash((path, status.st_size, status.st_mtime_ns))
-        files = saved_model.fingerprint(path)
-        return hash(tuple(file for file in files if file[0].parent.name != "__pycache__"))
-    return 0
+    return hash(saved_model.fingerprint(path))
 
 
 class Failures:

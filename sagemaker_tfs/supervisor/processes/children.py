@@ -12,8 +12,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
+import psutil
+
 from sagemaker_tfs.errors import SetupError
 from sagemaker_tfs.logs import STDERR, one_line
+from sagemaker_tfs.state.clock import clock
 
 _LONGEST_LINE = 65_536
 
@@ -21,6 +24,17 @@ _LONGEST_LINE = 65_536
 def in_background(work: Callable[..., object], *arguments: Any) -> None:
     """An exception that `work` lets out ends the server, with that cause."""
     threading.Thread(target=work, args=arguments, daemon=True).start()
+
+
+def allocated_and_libraries(parent: psutil.Process) -> tuple[int, int]:
+    allocated = libraries = 0
+    for process in (parent, *parent.children(recursive=True)):
+        with suppress(psutil.Error):
+            info = process.memory_info()
+            shared = getattr(info, "shared", 0)
+            allocated += info.rss - shared
+            libraries = max(libraries, shared)
+    return allocated, libraries
 
 
 class Child:
@@ -52,6 +66,12 @@ class Child:
         self.signal(signal.SIGKILL)
         self.exited.wait(5)
         self._drained.wait(1)
+
+    def memory(self) -> int:
+        """Count what it has allocated, with any process that it has started."""
+        with suppress(psutil.Error):
+            return allocated_and_libraries(psutil.Process(self.process.pid))[0]
+        return 0
 
     def output(self) -> list[str]:
         """Return the last lines. Call it after the exit."""
@@ -138,9 +158,11 @@ class Children:
 
     def run(self, command: Sequence[str], timeout: float, **options: Any) -> Child:
         child = self.spawn(command, **options)
-        if not child.exited.wait(timeout):
-            child.stop()
-            raise SetupError(f"{' '.join(command)} did not finish within {timeout:g} s")
+        deadline = clock.now() + timeout
+        while not child.exited.wait(0.1):
+            if clock.now() > deadline:
+                child.stop()
+                raise SetupError(f"{' '.join(command)} did not finish within {timeout:g} s")
         return child
 
     def close(self) -> None:

@@ -5,7 +5,7 @@ import socket
 import sys
 
 from sagemaker_tfs.supervisor.processes.keeper import Keeper
-from sagemaker_tfs.supervisor.workspace import Workspace
+from sagemaker_tfs.supervisor.processes.workspace import Workspace
 
 
 class FrontEndKeeper(Keeper):

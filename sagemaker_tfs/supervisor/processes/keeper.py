@@ -4,11 +4,11 @@ import logging
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from time import monotonic
 
 from sagemaker_tfs.errors import ServingError, SetupError
+from sagemaker_tfs.state.clock import clock
 from sagemaker_tfs.supervisor.processes.children import Child, in_background
-from sagemaker_tfs.supervisor.workspace import Workspace
+from sagemaker_tfs.supervisor.processes.workspace import Workspace
 
 log = logging.getLogger(__name__)
 _MOST_FAILURES = 5
@@ -30,7 +30,6 @@ class Keeper(ABC):
         self.forgives_crashes = False  # If true, only failures to start make a crash loop.
         self._give_up = give_up or workspace.give_up
         self._stopping = threading.Event()
-        self._renewed: Child | None = None
 
     @abstractmethod
     def launch(self) -> None:
@@ -63,12 +62,6 @@ class Keeper(ABC):
         if self.child:
             self.child.stop(grace)
 
-    def renew(self) -> None:
-        """Restart the process, without counting that as a failure."""
-        if child := self.child:
-            self._renewed = child
-            child.stop()
-
     def set_up(self, up: bool) -> None:
         if up != self.up:
             self.up = up
@@ -77,12 +70,10 @@ class Keeper(ABC):
     def _watch(self) -> None:
         failures = 0
         while not self._stopping.is_set():
-            since = monotonic()
+            since = clock.now()
             trouble: str | None = self._wait_for_trouble()
-            if self.forgives_crashes or monotonic() - since > _HEALTHY_SECONDS:
+            if self.forgives_crashes or clock.now() - since > _HEALTHY_SECONDS:
                 failures = 0
-            if self.child is self._renewed and not self._stopping.is_set():
-                trouble = self._restart()
             while trouble and not self._stopping.is_set():
                 self.failed(trouble, failures := failures + 1)
                 if self._stopping.is_set():

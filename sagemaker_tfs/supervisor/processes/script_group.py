@@ -6,21 +6,20 @@ import os
 import shutil
 import sys
 import threading
-import time
 from collections.abc import Callable
 from pathlib import Path
 
 from sagemaker_tfs.errors import SetupError
 from sagemaker_tfs.scripts import requirements
+from sagemaker_tfs.state.clock import clock
 from sagemaker_tfs.state.table import ScriptAddress
 from sagemaker_tfs.supervisor.processes.children import in_background
 from sagemaker_tfs.supervisor.processes.code_files import CodeFiles
 from sagemaker_tfs.supervisor.processes.script_keeper import ScriptKeeper, Superseded
-from sagemaker_tfs.supervisor.workspace import Workspace
+from sagemaker_tfs.supervisor.processes.workspace import Workspace
 
 log = logging.getLogger(__name__)
 _INSTALL_SECONDS = 3600.0
-_ROUTED_REQUESTS_SECONDS = 2.0  # Requests may still be on their way to a replaced process.
 
 
 class ScriptGroup:
@@ -63,10 +62,6 @@ class ScriptGroup:
             has_handler=any("handler" in keeper.functions for keeper in up),
         )
 
-    @property
-    def has_handler(self) -> bool:
-        return any("handler" in keeper.functions for keeper in self.keepers)
-
     def replace(
         self,
         script: Path,
@@ -85,7 +80,7 @@ class ScriptGroup:
                 return False
             raise
         finally:
-            if self._is_stopped:  # an install may have made the folder again
+            if self._is_stopped:  # An install may have made the folder again.
                 shutil.rmtree(self._folder, ignore_errors=True)
         with self._lock:
             if is_replaced := not self._is_stopped and is_still_wanted():
@@ -107,7 +102,7 @@ class ScriptGroup:
         with self._lock:
             self._is_stopped = True
             keepers = self.keepers + self._retiring
-        deadline = time.monotonic() + self._workspace.settings.timeout
+        deadline = clock.now() + self._workspace.settings.timeout
         for keeper in keepers:
             keeper.finish(deadline)
         shutil.rmtree(self._folder, ignore_errors=True)
@@ -136,7 +131,7 @@ class ScriptGroup:
             self._give_up(cause)
 
     def _retire(self, keeper: ScriptKeeper) -> None:
-        time.sleep(_ROUTED_REQUESTS_SECONDS)
+        self._workspace.drain(self)
         keeper.finish(math.inf)  # A stream may rightly outlast its request's deadline.
         with self._lock:
             self._retiring.remove(keeper)

@@ -11,9 +11,10 @@ from pathlib import Path
 from sagemaker_tfs.errors import SetupError
 from sagemaker_tfs.scripts import heartbeat
 from sagemaker_tfs.scripts.host import Options
+from sagemaker_tfs.state.clock import clock
 from sagemaker_tfs.supervisor.processes import terminal
 from sagemaker_tfs.supervisor.processes.keeper import Keeper
-from sagemaker_tfs.supervisor.workspace import Workspace
+from sagemaker_tfs.supervisor.processes.workspace import Workspace
 from sagemaker_tfs.transport.messages import Message, Peer
 
 _IMPORT_SECONDS = 480.0  # as long as SageMaker waits for a container
@@ -69,18 +70,18 @@ class ScriptKeeper(Keeper):
             pass_fds=() if options.terminal is None else (options.terminal,),
         )
         allowed = max(settings.load_timeout, 0 if settings.loads_on_request else _IMPORT_SECONDS)
-        since = asked = time.monotonic()
+        since = asked = clock.now()
         while not self.child.exited.wait(0.02):
             with suppress(OSError):
                 self.functions = self._probe(5)[0]
                 return
             if own.is_paused:
-                since = time.monotonic()
-            elif is_superseded and time.monotonic() > asked + _ASK_SECONDS:
+                since = clock.now()
+            elif is_superseded and clock.now() > asked + _ASK_SECONDS:
                 if is_superseded():
                     raise Superseded(f"gave up importing {self._script}")
-                asked = time.monotonic()
-            if time.monotonic() > since + allowed + 5:
+                asked = clock.now()
+            if clock.now() > since + allowed + 5:
                 self.child.stop()
                 raise SetupError(
                     f"{self._script} did not import within {allowed:g} s "
@@ -93,14 +94,14 @@ class ScriptKeeper(Keeper):
         if (own := self._heartbeat) is None:
             return None
         own.offer_terminal(terminal.is_ours())
-        limit = own.blocked_for(settings.timeout, settings.script.grace)
+        limit = own.blocked_for(settings.timeout, settings.script.grace, clock.since)
         return f"froze: a handler blocked it for {limit:g} s" if limit else None
 
     def finish(self, deadline: float) -> None:
         """Stop once nobody waits for any of its requests. If it is blocked, `check` ends it."""
         self.release()
         with suppress(OSError):
-            while (left := deadline - time.monotonic()) > 0:
+            while (left := deadline - clock.now()) > 0:
                 with suppress(TimeoutError):
                     if not self._probe(min(left, 60))[1]:
                         break

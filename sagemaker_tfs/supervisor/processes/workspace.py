@@ -8,8 +8,6 @@ from pathlib import Path
 
 from sagemaker_tfs.settings import Settings
 from sagemaker_tfs.state.counters import InFlight
-from sagemaker_tfs.supervisor.engines.devices import Assignment
-from sagemaker_tfs.supervisor.engines.launch import Program
 from sagemaker_tfs.supervisor.processes.children import Children
 
 
@@ -18,11 +16,11 @@ class Workspace:
     settings: Settings
     folder: Path  # private and temporary: the only place where anything is written
     children: Children
-    program: Program
     in_flight: InFlight
     give_up: Callable[[str], None]  # ends the server with this cause
     publish: Callable[[], None] = lambda: None  # tells the workers that something changed
-    assignments: list[Assignment] = field(default_factory=list)  # one for each engine of a group
+    # This publishes the models that use a script, and waits for the requests routed before that.
+    drain: Callable[[object], None] = lambda _: None
     restarts: Counter[str] = field(default_factory=lambda: Counter(engine=0, script=0))
     serials: "itertools.count[int]" = field(default_factory=lambda: itertools.count(1))
 
