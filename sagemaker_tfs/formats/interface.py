@@ -46,7 +46,8 @@ class Inputs:
     """What a decoder found in a body."""
 
     arrays: Mapping[str, Array | Ragged]
-    form: Literal["rows", "columns"] | None = None  # of the reply, if the request chose one
+    # The request may choose the form of its reply. A script's own arrays come back as "arrays".
+    form: Literal["rows", "columns", "arrays"] | None = None
     is_table: bool = False  # so a vector is one column
     is_one_record: bool = False  # for an input with no batch dimension, which the arrays lack too
     kept: dict[str, Kept] = field(default_factory=dict)
@@ -62,7 +63,7 @@ class Inputs:
 class Answer(NamedTuple):
     """A model's outputs, and the form of the request that they answer."""
 
-    form: Literal["rows", "columns", "classify", "regress"]
+    form: Literal["rows", "columns", "arrays", "classify", "regress"]
     arrays: Columns
     meter: Meter = UNMETERED  # for an encoder to check between pieces
 

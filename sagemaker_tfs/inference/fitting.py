@@ -34,6 +34,8 @@ def run(
         inputs, plan = _best_reading(inputs, signature)
         records, outputs = plan.records, Runner(caller, target, context).run(plan, inputs)
     count = columns.row_count(outputs)
+    if records == 1 and count != 1:  # Whatever the model gave is this record's answer.
+        outputs, count = {name: columns.as_one_row(output) for name, output in outputs.items()}, 1
     if records not in (None, count) and (inputs.are_records or count is not None):
         shapes = ", ".join(f"{name!r} {list(output.shape)}" for name, output in outputs.items())
         raise InvalidInput(

@@ -114,8 +114,7 @@ class _Roles:
     def _assign(self, spec: TensorSpec, shape: tuple[int, ...]) -> None:
         name, signature, first = spec.name, self._signature, (spec.shape or ())[:1]
         is_ragged = name in self._ragged
-        is_scalar = name in signature.traits.broadcasting.scalars
-        if is_scalar and len(shape) == 1 and self._inputs.form != "columns":
+        if name in signature.traits.broadcasting.scalars and self._has_value_for_each_row(name):
             self.by_row.add(name)
             self.scalars.add(name)
         elif spec.shape is None or (first == (-1,) and spec.fits(shape)):
@@ -139,6 +138,19 @@ class _Roles:
             )
         else:
             self.undeclared.add(name)
+
+    def _has_value_for_each_row(self, name: str) -> bool:
+        """Say whether an input that the graph would spread is a vector with a value for each row."""
+        inputs, value = self._inputs, self.values[name]
+        if value.ndim != 1 or isinstance(value, Ragged) or inputs.form == "columns":
+            return False
+        has_columns = any(
+            len(_shape(other)) > 1 and len(other) == len(value) for other in self.values.values()
+        )
+        if inputs.are_records:
+            return has_columns or name not in self._signature.traits.broadcasting.doubtful
+        # Arrays are whole tensors, so one that has its declared shape is taken as it is.
+        return has_columns and self._view.inputs[name].shape is None
 
     def plan(self) -> Plan:
         inputs, values = self._inputs, self.values
@@ -198,14 +210,14 @@ class _Roles:
         """Broadcasting lines up last dimensions, so inputs of different ranks can mix up rows."""
         if len({self.values[name].ndim for name in batched}) == 1:
             return
-        spread = self._signature.traits.broadcasting.spread
+        traits = self._signature.traits.broadcasting
         for name in sorted(batched):
             declared, shape = self._view.inputs[name].shape or (), _shape(self.values[name])
             if name in self.undeclared and len(shape) != len(declared):
                 raise InvalidInput(
                     f"input {name!r} expects shape {list(declared)}, got {list(shape)}"
                 )
-            if name in spread and declared not in ((), (-1,), (1,)):
+            if name in traits.spread - traits.doubtful and declared not in ((), (-1,), (1,)):
                 raise InvalidInput(
                     f"input {name!r} expects {declared[0]} values in each record, got one"
                 )
@@ -214,20 +226,22 @@ class _Roles:
         """Say why each row needs a call of its own although any number would fit, if it does."""
         inputs, signature = self._inputs, self._signature
         traits = signature.traits.broadcasting
-        if inputs.form == "columns" or self.undeclared:
+        if inputs.form == "columns" or self.undeclared or not (self.batched or in_step):
             return ""
         for name in sorted(traits.spread & self.batched):
-            if self.values[name].ndim == 1 and rows > 1:
+            if rows > 1 and self._has_value_for_each_row(name):
                 return f"the graph would spread the values of input {name!r} over the columns"
-        outputs_have_rows = _outputs_follow(signature, rows if in_step else -1)
-        if outputs_have_rows or not (self.batched or inputs.form == "rows"):
+        if traits.takes_first_row and self.batched:
+            return "the graph reads only the first row"
+        if _outputs_follow(signature, rows if in_step else -1):
             return ""
-        if not inputs.are_records and not _has_batch_of_one(signature):
-            return ""
-        if rows == 1 or not (in_step or traits.adds_batch or self._is_one_series()):
-            return "its outputs have no batch dimension"
+        has_other_rows = in_step or traits.adds_batch or self._is_one_series()
         if not inputs.are_records:
-            return ""
+            # The rows of an array may be records, or parts of one instance that the graph pools.
+            if rows == 1 or inputs.form or has_other_rows or not _has_batch_of_one(signature):
+                return ""
+        elif rows == 1 or not has_other_rows:
+            return "its outputs have no batch dimension"
         outputs = ", ".join(map(str, signature.outputs.values()))
         raise InvalidInput(
             f"expected a model with an answer for each of the {rows} records, but it gives "
@@ -255,7 +269,8 @@ class _Roles:
         """A vector of numbers may well be a waveform, or the tokens of one text."""
         return all(
             isinstance(value, np.ndarray) and value.ndim == 1 and value.dtype != object
-            for value in self.values.values()
+            for name, value in self.values.items()
+            if name not in self.by_row
         )
 
 

@@ -16,6 +16,7 @@ from sagemaker_tfs.settings import Limits
 from sagemaker_tfs.tensors import columns
 from sagemaker_tfs.tensors.columns import Column, Columns
 from sagemaker_tfs.tensors.dtypes import Array
+from sagemaker_tfs.tensors.signatures import TensorSpec
 
 _T = TypeVar("_T")
 
@@ -42,7 +43,7 @@ class Runner:
         if not plan.is_one_call:
             outputs = self._in_groups(plan, self.groups(plan))
         else:
-            outputs = self._in_one_call(plan, None if inputs.form == "columns" else plan.rows)
+            outputs = self._in_one_call(plan, plan.rows if inputs.form in (None, "rows") else None)
             is_row = inputs.form == "rows" or columns.row_count(outputs) is not None
             if inputs.is_one_record and is_row:
                 outputs = self._as_single_rows([outputs])[0]
@@ -108,8 +109,17 @@ class Runner:
         """Make each call's outputs one row, unless the model has given them a batch of one."""
         if self._may_give_batch() and all(columns.row_count(part) == 1 for part in parts):
             return parts
+        signature, batched = self.target.signature, set[str]()
+        if not signature.traits.sizes_vary and any(map(_has_free_batch, signature.inputs.values())):
+            batched = {
+                name
+                for name, spec in signature.outputs.items()
+                if _has_free_batch(spec)
+                and all(name in p and p[name].shape[:1] == (1,) for p in parts)
+            }
         return [
-            {name: columns.as_one_row(output) for name, output in part.items()} for part in parts
+            {n: output if n in batched else columns.as_one_row(output) for n, output in p.items()}
+            for p in parts
         ]
 
     def _may_give_batch(self) -> bool:
@@ -120,6 +130,10 @@ class Runner:
             return True
         takes_batch = any((spec.shape or ())[:1] == (1,) for spec in signature.inputs.values())
         return takes_batch and ((-1,) not in firsts or signature.traits.nests_outputs)
+
+
+def _has_free_batch(spec: TensorSpec) -> bool:
+    return (spec.shape or ())[:1] == (-1,)
 
 
 def _in_sent_rank(output: Column, plan: Plan) -> Column:

@@ -87,6 +87,18 @@ def _with_bounded_headers(path: Path) -> type[tarfile.TarInfo]:
     class Entry(tarfile.TarInfo):
         __slots__ = ()
 
+        @classmethod
+        def fromtarfile(cls, archive: tarfile.TarFile) -> Self:
+            """tarfile would take a damaged header for the end, and drop the entries after it."""
+            try:
+                return super().fromtarfile(archive)
+            except tarfile.HeaderError as error:
+                assert archive.fileobj
+                archive.fileobj.seek(archive.offset)
+                if any(archive.fileobj.read(tarfile.BLOCKSIZE)):  # The real end is zeros.
+                    raise tarfile.ReadError(str(error)) from None
+                raise
+
         def _proc_member(self, archive: tarfile.TarFile) -> object:  # tarfile's hook for subclasses
             nonlocal room
             if self.type in _EXTENDED_HEADERS:
@@ -110,7 +122,7 @@ def _members(archive: tarfile.TarFile, path: Path, max_bytes: int) -> Iterator[t
             raise _refusal(path, f"entry {member.name!r} {over}")
         yield member
     for index, piece in enumerate(_rest(archive.fileobj)):
-        # tarfile takes a damaged header for the end, but the real end is followed by zeros.
+        # tarfile takes a zeroed header for the end, but the real end is followed by zeros.
         if index == 0 and any(piece):
             raise tarfile.ReadError("an entry's header is damaged")
         # tar pads to a whole record, which must not tip an archive that is just at the limit.

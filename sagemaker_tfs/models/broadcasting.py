@@ -6,7 +6,7 @@ another input's columns with no error, and fitting has to know beforehand where 
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from enum import Enum, auto
 
 from sagemaker_tfs.models.graphs import Graph, Reached, Scope, attribute, node_name
@@ -24,14 +24,15 @@ def _ops(names: str) -> frozenset[str]:
 
 _ELEMENTWISE = _ops(
     """Abs Acos Acosh Add AddN AddV2 AsString Asin Asinh Atan Atan2 Atanh Bucketize Cast Ceil
-    CheckNumerics ClipByValue Cos Cosh DecodeBase64 Div DivNoNan Elu EncodeBase64 Equal Erf Erfc Exp
+    CheckNumerics ClipByValue Cos Cosh DecodeBase64 Digamma Div DivNoNan Elu EncodeBase64 Equal Erf Erfc Exp
     Expm1 Floor FloorDiv FloorMod Greater GreaterEqual Identity IsFinite IsInf IsNan LeakyRelu Less
-    LessEqual Log Log1p LogicalAnd LogicalNot LogicalOr LookupTableFindV2 Maximum Minimum Mod Mul
-    MulNoNan Neg NotEqual OnesLike Pow RealDiv Reciprocal RegexFullMatch RegexReplace Relu Relu6
+    LessEqual Lgamma Log Log1p LogicalAnd LogicalNot LogicalOr LookupTableFindV2 Maximum Minimum Mod Mul
+    MulNoNan Neg NotEqual OnesLike Pow RealDiv Reciprocal Relu Relu6
     Rint Round Rsqrt Select SelectV2 Selu Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Square
     SquaredDifference StaticRegexFullMatch StaticRegexReplace StopGradient StringJoin StringLength
-    StringLower StringStrip StringToHashBucketFast StringToNumber StringUpper Sub Tan Tanh
-    TruncateDiv TruncateMod Xdivy Xlogy ZerosLike Switch Merge"""
+    StringLower StringStrip StringToHashBucket StringToHashBucketFast
+    StringToHashBucketStrong StringToNumber StringUpper Sub Tan Tanh
+    TruncateDiv TruncateMod Xdivy Xlogy ZerosLike Switch Merge BitwiseAnd BitwiseOr BitwiseXor"""
 )
 _CALLS = _ops("PartitionedCall StatefulPartitionedCall")
 _STORES = _ops("Const VarHandleOp Variable VariableV2")
@@ -46,7 +47,11 @@ _NEUTRAL = (
 )
 _GATHERS = _ops("Gather GatherV2 ResourceGather")
 _ANY_RANK = _GATHERS | _ops("Fill LogSoftmax OneHot Shape Softmax")
-_REDUCTIONS = _ops("All Any EuclideanNorm Max Mean Min Prod Sum")
+_ALONG_AN_AXIS = _ops("All Any ArgMax ArgMin Cumprod Cumsum EuclideanNorm Max Mean Min Prod Sum")
+# A vector that goes into one of these has an element for each row.
+_TAKE_ROWS = _GATHERS | _ops(
+    "ConcatV2 ExpandDims Max OneHot Pack ReverseSequence Shape SparseSoftmaxCrossEntropyWithLogits"
+)
 _SCALAR_OPERANDS = {
     "Switch": (1,),
     "If": (0,),
@@ -55,6 +60,8 @@ _SCALAR_OPERANDS = {
     "StatelessCase": (0,),
     "Assert": (0,),
     "Fill": (1,),
+    "RegexFullMatch": (1,),
+    "RegexReplace": (1, 2),
     "Range": (0, 1, 2),
     "TopKV2": (1,),
     "OneHot": (1, 2, 3),
@@ -67,9 +74,15 @@ _SCALAR_OPERANDS = {
 
 class _Use(Enum):
     SCALAR = auto()  # by an op that takes nothing else
-    SPREAD = auto()  # broadcast against a tensor that may have columns
+    SPREAD = auto()  # broadcast against a tensor that has columns
+    MAY_SPREAD = auto()  # broadcast against a tensor of unknown shape
+    ROWS = auto()  # as a tensor with an element for each row
     NEW_AXIS = auto()  # given a first dimension of 1
-    TENSOR = auto()  # in any other way
+    FIRST_ROW = auto()  # cut down to its first row
+    UNKNOWN = auto()
+
+
+_SPREADS = frozenset({_Use.SPREAD, _Use.MAY_SPREAD})
 
 
 def read(
@@ -77,30 +90,37 @@ def read(
 ) -> Broadcasting:
     outputs = [info.name for info in definition.outputs.values()]
     fed = {node_name(info.name): name for name, info in definition.inputs.items()}
-    declared = {node: signature.inputs[name].shape for node, name in fed.items()}
-    top = _Body(graph.functions, graph.needed_for(outputs, fed), declared)
+    shapes = {node: signature.inputs[name].shape for node, name in fed.items()}
+    top = _Body(graph.functions, {}, graph.needed_for(outputs, fed), shapes)
     uses: dict[str, set[_Use]] = {}
+    results, derived = set(map(top.key, outputs)), set[str]()
     for node, name in fed.items():
-        shape = declared[node]
-        if shape is None or len(shape) == 1 or shape[:1] == (-1,):
-            found = uses[name] = set()
-            if top.follow(node, shape, found) & set(map(top.key, outputs)):
-                found.add(_Use.TENSOR)
-    # Beside no other input, a vector that meets a vector of weights is one instance, as on AWS.
-    spread = {name for name in uses if _Use.SPREAD in uses[name] and len(fed) > 1}
-    scalars = {
-        name
-        for name, found in uses.items()
-        if signature.inputs[name].shape is None
-        and (_Use.SCALAR in found or (name in spread and found == {_Use.SPREAD}))
-    }
+        alike, found = top.follow(node, shapes[node])
+        uses[name] = found | {_Use.ROWS} if alike & results else found
+        derived |= alike & results
+    scalars, spread, doubtful = set(), set(), set()
+    for name, found in uses.items():
+        is_shapeless = signature.inputs[name].shape is None
+        if is_shapeless and _Use.SCALAR in found:
+            scalars.add(name)
+        # Beside no other input, a vector that meets a vector of weights is one instance, as on AWS.
+        elif len(fed) > 1 and (found & _SPREADS or (is_shapeless and found - {_Use.ROWS})):
+            (scalars if is_shapeless and found <= _SPREADS else spread).add(name)
+            if _Use.SPREAD not in found:
+                doubtful.add(name)
     ops = {node.op for node, _ in reached} - graph.functions.keys()
     stored = [top.shape(node) for node, _ in reached if node.op in _STORES]
+    every_use = set().union(*uses.values())
     return Broadcasting(
         scalars=frozenset(scalars),
-        spread=frozenset(spread - scalars),
-        adds_batch=any(_Use.NEW_AXIS in found for found in uses.values()),
-        is_elementwise=ops <= _ELEMENTWISE | _NEUTRAL and set(stored) <= {(), (1,)},
+        spread=frozenset(spread),
+        doubtful=frozenset(doubtful),
+        adds_batch=_Use.NEW_AXIS in every_use,
+        takes_first_row={_Use.FIRST_ROW} in uses.values(),
+        is_elementwise=ops <= _ELEMENTWISE | _NEUTRAL
+        and set(stored) <= {(), (1,)}
+        and derived == results
+        and _Use.SCALAR not in every_use,
         keeps_rank=all(_takes_any_rank(node, scope) for node, scope in reached if node.op in ops)
         # A matrix of weights would raise a vector's rank, unless it is a table to look rows up in.
         and (bool(ops & _GATHERS) or all(len(shape or ()) < 2 for shape in stored)),
@@ -108,14 +128,16 @@ def read(
 
 
 def _takes_any_rank(node: tf.NodeDef, scope: Scope) -> bool:
-    if node.op in _REDUCTIONS:
-        return attribute(node, "keep_dims").b and _constant(scope, node.input[1]) == [-1]
+    if node.op in _ALONG_AN_AXIS:
+        return _constant(scope, node, 1) == [-1]
+    if node.op == "Pack":
+        return attribute(node, "axis").i == -1
     return node.op in _ELEMENTWISE or node.op in _NEUTRAL or node.op in _ANY_RANK
 
 
-def _constant(scope: Scope, tensor: str) -> list[int] | None:
-    """Return the values of a short constant of integers, such as an axis or a shape."""
-    node = scope.get(node_name(tensor))
+def _constant(scope: Scope, user: tf.NodeDef, position: int) -> list[int] | None:
+    """Return an operand that is a short constant of integers, such as an axis or a shape."""
+    node = scope.get(node_name(user.input[position])) if position < len(user.input) else None
     if node is None or node.op != "Const":
         return None
     value = attribute(node, "value").tensor
@@ -127,17 +149,19 @@ def _constant(scope: Scope, tensor: str) -> list[int] | None:
 
 
 class _Body:
-    """The nodes of a signature outside its functions, or those of one call of a function."""
+    """The nodes of a signature outside its functions, or those of a function for some shapes."""
 
     def __init__(
         self,
         functions: Mapping[str, tf.FunctionDef],
+        bodies: dict[Hashable, "_Body"],
         nodes: Iterable[tf.NodeDef],
         arguments: Mapping[str, Shape],
     ) -> None:
-        self._functions, self._arguments = functions, arguments
+        self._functions, self._bodies, self._arguments = functions, bodies, arguments
         self._nodes = {node.name: node for node in nodes}
-        self._called: dict[str, _Body] = {}
+        self._callees: dict[str, _Body] = {}
+        self._followed: dict[Hashable, tuple[set[str], set[_Use]]] = {}
         self._readers: dict[str, list[tuple[tf.NodeDef, int]]] = defaultdict(list)
         for node in self._nodes.values():
             for position, tensor in enumerate(_operands(node)):
@@ -150,9 +174,12 @@ class _Body:
             return f"{name}:{_index(tensor)}"
         return name
 
-    def follow(self, start: str, declared: Shape, uses: set[_Use]) -> set[str]:
-        """Add an input's uses. Return the tensors that still hold one element for each of its."""
-        alike, pending, operations = {start}, [start], []
+    def follow(self, start: str, declared: Shape) -> tuple[set[str], set[_Use]]:
+        """Return the tensors that still hold one element for each of an input's, and their uses."""
+        if (start, declared) in self._followed:  # This also ends a function that calls itself.
+            return self._followed[start, declared]
+        alike, uses = self._followed[start, declared] = {start}, set[_Use]()
+        pending, broadcasts = [start], []
         while pending:
             for node, position in self._readers.get(pending.pop(), ()):
                 results: Sequence[str] = ()
@@ -164,15 +191,14 @@ class _Body:
                     results = [node.name]
                 elif node.op not in _ELEMENTWISE or position in _SCALAR_OPERANDS.get(node.op, ()):
                     uses.add(self._use(node, position))
-                elif self._spreads(node, alike, declared):
-                    operations.append(node)  # Its other operand may yet prove to be alike.
+                elif self._broadcast(node, alike, declared):
+                    broadcasts.append(node)  # Its other operand may yet prove to be alike.
                 else:
                     results = [node.name]
                 pending += set(results) - alike
                 alike.update(results)
-        if any(node.name not in alike for node in operations):
-            uses.add(_Use.SPREAD)
-        return alike
+        uses.update(filter(None, (self._broadcast(node, alike, declared) for node in broadcasts)))
+        return alike, uses
 
     def shape(self, node: tf.NodeDef, index: int = 0) -> Shape:
         if node.op == "Const":
@@ -186,27 +212,36 @@ class _Body:
         node = self._nodes.get(name := node_name(tensor))
         return self.shape(node, _index(tensor)) if node else self._arguments.get(name)
 
-    def _spreads(self, node: tf.NodeDef, alike: set[str], declared: Shape) -> bool:
-        if len(declared or ()) > 1 or node.op in ("Merge", "Switch", "Select"):
-            return False
+    def _broadcast(self, node: tf.NodeDef, alike: set[str], declared: Shape) -> _Use | None:
+        """Say whether an elementwise op would line a vector up with another operand's columns."""
+        if len(declared or ()) > 1 or declared == () or node.op in ("Merge", "Switch", "Select"):
+            return None
         others = {self._shape_of(t) for t in _operands(node) if self.key(t) not in alike}
-        others -= {(), (1,), (-1,)}
-        if declared is None:
-            return bool(others)
-        return any(shape and len(shape) > 1 for shape in others)
+        for shape in filter(None, others):
+            has_rows_last = shape[-1] == -1 and -1 not in shape[:-1]
+            if not has_rows_last and (len(shape) > 1 or (declared is None and shape != (1,))):
+                return _Use.SPREAD
+        return _Use.MAY_SPREAD if None in others else None
 
     def _use(self, node: tf.NodeDef, position: int) -> _Use:
         if position in _SCALAR_OPERANDS.get(node.op, ()):
             return _Use.SCALAR
-        if position == 0 and node.op in ("ExpandDims", "Reshape"):
-            argument = _constant(self._nodes, node.input[1])
-            if node.op == "Reshape" and argument == []:
-                return _Use.SCALAR
-            if node.op == "ExpandDims" and argument == [0]:
-                return _Use.NEW_AXIS
-        if node.op == "StridedSlice" and attribute(node, "new_axis_mask").i & 1:
+        argument = _constant(self._nodes, node, 1) if position == 0 else None
+        if node.op == "Reshape" and argument is not None and len(argument) != 1:
+            return _Use.ROWS if argument else _Use.SCALAR
+        if node.op == "ExpandDims" and argument == [0]:
             return _Use.NEW_AXIS
-        return _Use.TENSOR
+        if node.op == "StridedSlice" and position == 0:
+            new_axes, ellipsis, open_ends = (
+                attribute(node, f"{name}_mask").i for name in ("new_axis", "ellipsis", "end")
+            )
+            if new_axes & 1:
+                return _Use.NEW_AXIS
+            if (ellipsis | open_ends) & 1:  # It takes all the rows.
+                return _Use.ROWS
+            if (argument or [])[:1] == [0] and (_constant(self._nodes, node, 2) or [])[:1] == [1]:
+                return _Use.FIRST_ROW
+        return _Use.ROWS if node.op in _TAKE_ROWS else _Use.UNKNOWN
 
     def _function(self, node: tf.NodeDef) -> tf.FunctionDef | None:
         name = attribute(node, "f").func.name if node.op in _CALLS else node.op
@@ -221,13 +256,16 @@ class _Body:
         uses: set[_Use],
     ) -> list[str]:
         names = [argument.name for argument in function.signature.input_arg]
-        if node.name not in self._called:
+        if position >= len(names):
+            return []
+        if (body := self._callees.get(node.name)) is None:
             shapes = dict(zip(names, map(self._shape_of, _operands(node)), strict=False))
-            # The callee does not know itself, so that a recursive function is followed only once.
-            others = {n: f for n, f in self._functions.items() if n != function.signature.name}
-            self._called[node.name] = _Body(others, function.node_def, shapes)
-        body = self._called[node.name]
-        alike = body.follow(names[position], declared, uses) if position < len(names) else set()
+            key = function.signature.name, *shapes.values()
+            if key not in self._bodies:
+                self._bodies[key] = _Body(self._functions, self._bodies, function.node_def, shapes)
+            body = self._callees[node.name] = self._bodies[key]
+        alike, found = body.follow(names[position], declared)
+        uses |= found
         return [
             f"{node.name}:{index}"
             for index, result in enumerate(function.signature.output_arg)

@@ -112,7 +112,7 @@ class Signature:
     def takes_rows(self) -> bool:
         """Say whether any number of records in the declared shapes can simply run in one call."""
         broadcasting = self.traits.broadcasting
-        is_safe = not (broadcasting.scalars or broadcasting.spread)
+        is_safe = not (broadcasting.scalars or broadcasting.spread or broadcasting.takes_first_row)
         return self.is_plain and self.has_batch_dimension and is_safe
 
     @cached_property

@@ -24,7 +24,9 @@ class Broadcasting:
 
     scalars: frozenset[str] = frozenset()  # inputs of no declared shape that it uses as scalars
     spread: frozenset[str] = frozenset()  # other inputs whose vector would spread over columns
-    adds_batch: bool = False  # it adds a batch dimension to an input, which so has none
+    doubtful: frozenset[str] = frozenset()  # of both, those that need another input with columns
+    takes_first_row: bool = False  # it reads no other row of some input
+    adds_batch: bool = False  # it adds a batch dimension to an input that has none
     is_elementwise: bool = False  # each element of an output comes from that one of the inputs
     keeps_rank: bool = False  # it takes any rank, and its outputs' ranks follow
 

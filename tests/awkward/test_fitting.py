@@ -168,6 +168,27 @@ SERIES = "1,2\n3,4\n5,6\n7,8"
         ("first_row_only", npy(np.float32([[1, 1], [5, 5]])), NPY, [[2], [10]]),
         ("first_row_bare", [[1, 2], [5, 6]], None, [[1, 2], [5, 6]]),
         ("first_row_bare", [[1, 2]], None, [[1, 2]]),
+        ("first_row_any_size", [[1, 2], [5, 6]], None, [[1, 2], [5, 6]]),
+        ("pools_rows", [[1, 2], [5, 6]], None, [[1, 2], [5, 6]]),
+        ("squeezed", "1,2", CSV, [3]),
+        ("squeezed", "1,2\n3,4", CSV, [3, 7]),
+        ("with_names", [[1, 2]] * 2, None, [{"names": ["a", "b"], "p": [2, 4]}] * 2),
+        ("with_version", "1\n2", CSV, [{"version": "v1", "y": y} for y in (2, 4)]),
+        ("branches", {"instances": [1, -1]}, None, [2, 10]),
+        ("query", npz(x=np.float32([[1, 2], [3, 4]]), q=np.float32([1, 10])), NPZ, [21, 43]),
+        ("shapeless_sum", [{"a": n, "b": 1} for n in range(21)], None, list(range(1, 22))),
+        ("transposed", [{"x": [1, 2], "t": 2}] * 21, None, [[2, 4]] * 21),
+        ("dot_of_embeddings", [{"a": 0, "b": 0}, {"a": 1, "b": 0}], None, [3, 7]),
+        *[
+            (name, SCALED, None, [[10, 10], [100, 100]])
+            for name in ("scale_in_branch", "scale_reshaped", "scale_averaged", "shapeless_x")
+        ],
+        (
+            "shapeless_scale",
+            npz(x=np.ones((2, 2)), scale=np.float32([10, 100])),
+            NPZ,
+            [[10, 10], [100, 100]],
+        ),
         ("loses_batch", "1,2", CSV, [[2, 4]]),
         ("loses_batch", "1,2\n3,4", CSV, [[2, 4], [6, 8]]),
         ("whole_image", {"instances": [[[1, 2], [3, 4]]]}, None, [[10]]),
@@ -238,6 +259,7 @@ def test_fitted(server, model, body, kind, expected):
         ("drops_rows", [[1, 1], [5, 5]], None, 400, "each of the 2 records"),
         ("drops_rows", "1,1\n5,5", CSV, 400, "each of the 2 records"),
         ("drops_rows", npy(np.ones((2, 2))), NPY, 400, "each of the 2 records"),
+        ("pools_rows", npy(np.ones((2, 2))), NPY, 400, '"inputs"'),
         ("whole_image", {"instances": [[1, 2], [3, 4]]}, None, 400, '"inputs"'),
         ("waveform", {"instances": [1, 2, 3]}, None, 400, '"inputs"'),
         ("series", f"{SERIES}\n9,10", CSV, 400, "got 5 rows of 2"),
@@ -344,6 +366,8 @@ def test_scripts_are_fitted_too(serve, root, keras_answers, tmp_path, script):
         "running_total",
         "one_signature",
         "first_row",
+        "first_row_only",
+        "shapeless_scale",
     ):
         (tmp_path / name).symlink_to(root / name)
     write(tmp_path / "code/inference.py", script)
@@ -355,6 +379,10 @@ def test_scripts_are_fitted_too(serve, root, keras_answers, tmp_path, script):
     assert predictions(server, "running_total", [[1, 2], [3]]) == [[1, 3], [3]]
     assert predictions(server, "first_row", [[1, 2], [10, 20]]) == [3, 30]
     assert predictions(server, "one_signature", [[1, 2, 3]]) == [[2, 4, 6]]
+    assert predictions(server, "first_row_only", [[1, 1], [5, 5]]) == [[2], [10]]
+    if script is PREDICT:
+        arrays = {"x": [[1, 1], [1, 1]], "scale": [10, 100]}
+        assert predictions(server, "shapeless_scale", arrays) == [[10, 10], [100, 100]]
 
 
 FRAMES = """

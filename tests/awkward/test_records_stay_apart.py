@@ -1,5 +1,6 @@
 """Over generated signatures and requests, an answer depends on its own record and nothing else."""
 
+import json
 import math
 from collections import Counter
 from random import Random
@@ -20,6 +21,7 @@ STEPS = {
     "first row": lambda x: x[0][None],
     "whole batch": lambda x: tf.reshape(tf.reduce_sum(x), [1, 1]),
 }
+LINES = "application/jsonlines"
 SCALES = {"none": (), "scalar": [], "one": [1], "column": [None, 1], "vector": [None], "any": None}
 
 
@@ -29,6 +31,7 @@ def draw_signature(chance):
         "width": chance.choice([1, 2, 3]),
         "step": chance.choice(list(STEPS)),
         "scale": chance.choice(list(SCALES)),
+        "in_branch": chance.random() < 0.3,
         "counts": chance.random() < 0.25,
     }
 
@@ -41,7 +44,10 @@ def function_of(case, counter):
                 return {"y": tf.identity(y)}
             # A model that takes only the first row takes only the first scale too.
             is_first = case["step"] in ("first row", "whole batch")
-            return {"y": y * (tf.reshape(scale, [-1])[0] if is_first else scale)}
+            factor = tf.reshape(scale, [-1])[0] if is_first else scale
+            if case["in_branch"]:
+                return {"y": tf.cond(tf.size(x) > 0, lambda: y * factor, lambda: y * factor)}
+            return {"y": y * factor}
 
     specs = [tf.TensorSpec([case["batch"], case["width"]], name="x")]
     if case["scale"] != "none":
@@ -81,7 +87,11 @@ def test_answers_depend_on_neither_earlier_requests_nor_other_records(cases):
     requests = [(name, draw_request(chance, cases[name])) for name in [*cases] * 6]
 
     def ask(server, name, records):
-        reply = server.invoke({"instances": records, "signature_name": name})
+        attributes = f"tfs-signature-name={name}"
+        if int(name[1:]) % 2:
+            reply = server.invoke({"instances": records}, attributes=attributes)
+        else:
+            reply = server.invoke("\n".join(map(json.dumps, records)), LINES, attributes)
         return reply.status_code, reply.json()
 
     with Server(root) as server, Server(root) as fresh:

@@ -176,7 +176,35 @@ def with_fussy_signatures(root):
     add("first_row_only", lambda x: tf.reshape(tf.reduce_sum(x[0]), [1, 1]), x(None, 2))
     add("first_row_bare", lambda x: x[0], x(None, 2))
     add("loses_batch", lambda x: x[0] * 2, x(1, 2))
-    add("drops_rows", lambda x: x[:1], x(None, 2))
+    add("first_row_any_size", lambda x: x[:1], x(None, 2))
+    add("drops_rows", lambda x: tf.reduce_sum(x, 1)[:1], x(None, 2))
+    add("pools_rows", lambda x: tf.reduce_sum(x, 0, keepdims=True), x(None, 2))
+    add("squeezed", lambda x: tf.squeeze(x @ [[1.0], [1.0]]), x(None, 2))
+    add("with_names", lambda x: {"p": x * 2, "names": tf.constant(["a", "b"])}, x(None, 2))
+    add("with_version", lambda x: {"y": x * 2, "version": tf.constant("v1")}, x())
+    add("branches", lambda x: tf.cond(x > 0, lambda: x * 2, lambda: x * -10), x())
+    add("query", lambda x, q: tf.reduce_sum(q * x, -1), x(None, None), Spec([None], name="q"))
+    add("shapeless_sum", lambda a, b: a + b, Spec(None, name="a"), Spec(None, name="b"))
+    add(
+        "transposed",
+        lambda x, t: tf.transpose(tf.transpose(x) * t),
+        x(None, 2),
+        Spec([None], name="t"),
+    )
+    add(
+        "dot_of_embeddings",
+        lambda a, b: tf.reduce_sum(tf.gather([[1, 2], [3, 4]], a) * tf.gather([[1, 1]], b), -1),
+        Spec([None, 1], tf.int32, "a"),
+        Spec([None, 1], tf.int32, "b"),
+    )
+    hidden = {
+        "scale_in_branch": lambda x, scale: tf.cond(tf.size(x) > 0, lambda: x * scale, lambda: x),
+        "scale_reshaped": lambda x, scale: x * tf.reshape(scale, [-1]),
+        "scale_averaged": lambda x, scale: x * tf.reduce_mean(scale),
+    }
+    for name, function in hidden.items():
+        add(name, function, x(None, 2), Spec(None, name="scale"))
+    add("shapeless_x", lambda x, scale: x * scale, Spec(None, name="x"), Spec([None], name="scale"))
     add("whole_image", lambda x: tf.reduce_sum(x[None], [1, 2])[:, None], x(None, None))
     add("waveform", lambda x: tf.reduce_sum(x)[None, None], x(None))
     add("any_batch", lambda x: x * 2, x(1))

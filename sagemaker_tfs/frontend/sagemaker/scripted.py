@@ -158,7 +158,7 @@ def _predict(
     inputs = inference.decode(
         _cost(given), partial(_decode, given, body, target.signature), context
     )
-    inputs.form = inputs.form or "columns"
+    inputs.form = inputs.form or "arrays"
     outputs = fitting.run(inference, target, inputs, context)[0].arrays
     return inference.encode(
         outputs, lambda: {n: _for_script(c) for n, c in outputs.items()}, context
