@@ -5,19 +5,27 @@ import json
 import re
 import time
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
+import grpc
 import numpy as np
+import psutil
+import requests
 
 from benchmarks import models, report
+from sagemaker_tfs.protos import serving
+from sagemaker_tfs.tensors import tensor_proto
+from sagemaker_tfs.transport.grpc_client import local_channel
 from tests.support.greedy import example, framed
 from tests.support.samples import npy
 from tests.support.servers import ATTRIBUTES, MODELS, Server
 
 MEGABYTE = 2**20
+CLIENTS, LIMIT_MB = 24, 1600
+NPY, PREDICT = "application/x-npy", "/tensorflow.serving.PredictionService/Predict"
 ROWS = np.random.default_rng(0).random((1000, 100)).round(4)
 
 
@@ -84,6 +92,46 @@ def measure(
         return response.status_code, seconds, megabytes("VmHWM") - idle, max(pings)
 
 
+def crowd(protocol: str, model: str) -> tuple[object, ...]:
+    """24 clients each send 64 MB at once. All must succeed, and the server keep to its limit."""
+    values = np.zeros((64 * MEGABYTE // 400, 100), np.float32)
+    head = serving.PredictRequest(model_spec={"name": model}).SerializeToString()
+    body = npy(values) if protocol == "HTTP" else tensor_proto.append_map(head, 2, {"x": values})
+    # On a busy machine, the last in line may wait longer than the usual deadline.
+    variables = {"SAGEMAKER_TFS_MEMORY_LIMIT_MB": LIMIT_MB, "SAGEMAKER_TFS_TIMEOUT_SECONDS": 600}
+    folder = MODELS / model if model == "echo" else models.path(model)
+    with (
+        Server(folder, grpc=True, **variables).ready() as server,
+        ThreadPoolExecutor(CLIENTS) as pool,
+    ):
+        url, headers = (
+            f"http://127.0.0.1:{server.port}/invocations",
+            {"Content-Type": NPY, "Accept": NPY},
+        )
+
+        def send() -> bool:
+            if protocol == "HTTP":
+                return bool(
+                    requests.post(url, body, headers=headers, timeout=600).status_code == 200
+                )
+            with local_channel(server.address) as channel:
+                return channel.unary_unary(PREDICT).future(body).code() == grpc.StatusCode.OK
+
+        def megabytes() -> float:
+            return float(sum(each.memory_full_info().pss for each in family) / MEGABYTE)
+
+        family = [psutil.Process(server.process.pid), *server.family()]
+        idle = peak = megabytes()
+        start, replies = time.monotonic(), [pool.submit(send) for _ in range(CLIENTS)]
+        while wait(replies, 0.1).not_done:
+            peak = max(peak, megabytes())
+        succeeded, seconds = sum(reply.result() for reply in replies), time.monotonic() - start
+    row = protocol, model, succeeded, f"{seconds:.1f}", f"{idle:.0f}", f"{peak:.0f}"
+    if succeeded < CLIENTS or peak >= LIMIT_MB:
+        raise SystemExit(f"expected {CLIENTS} answers within {LIMIT_MB} MB, got {row}")
+    return row
+
+
 def main() -> None:
     rows = []
     for size in (6, 60, 200):
@@ -102,7 +150,11 @@ def main() -> None:
         status, seconds, peak, ping = measure(oversized, "text/csv", **headers)
         rows.append((name, status, f"{seconds:.2f}", f"{peak:.0f} MB", f"{ping:.2f}"))
     header = ("Body", "Status", "Seconds", "Worker's peak above idle", "Slowest ping, s")
-    report.publish("large-bodies", report.conditions(), report.table(header, rows))
+    crowds = report.table(
+        (f"{CLIENTS} x 64 MB over", "Model", "Answers", "Seconds", "Idle PSS, MB", "Peak PSS, MB"),
+        [crowd(protocol, model) for protocol in ("HTTP", "gRPC") for model in ("dense", "echo")],
+    )
+    report.publish("large-bodies", report.conditions(), report.table(header, rows), crowds)
 
 
 if __name__ == "__main__":

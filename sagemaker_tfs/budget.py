@@ -1,24 +1,38 @@
-"""One budget for the memory that requests hold, on every protocol and in every worker."""
+"""One budget for the memory that requests hold, on every protocol and in every worker.
+
+A request reserves once, before its body is read: the body's size times its format's factor. It
+needs more only where its data expands. Requests get room in the order in which they asked for it.
+
+Requests that hold memory may all be waiting for more, so one of them may overdraw the budget while
+no other is at work. The others have then used little of their reservations.
+"""
 
 import math
 import sys
 import threading
-from collections.abc import Callable, MutableSequence
-from time import monotonic
+from collections.abc import Callable, Iterator, MutableSequence
+from contextlib import contextmanager
+from time import monotonic, monotonic_ns
 from typing import Protocol
 
-from sagemaker_tfs.errors import Overloaded, TooLarge
+from sagemaker_tfs.errors import Expired, Overloaded, TooLarge
 from sagemaker_tfs.resources import Memory
 
 _MEGABYTE = 1024 * 1024
-# A request that holds no more than this is not counted, since the limit on requests bounds the
-# total. Small requests are thus still served when large ones have used up the budget.
-UNCOUNTED = 128 * 1024
+# A tensor is held this many times at once: in the body, in the call to the engine, in the engine,
+# and in a reply of the same size.
+COPIES = 8
+# A reservation up to this size is not counted, since the limit on requests bounds the total. Small
+# requests are thus still served when large ones have used up the budget.
+UNCOUNTED = 512 * 1024
 TOO_SMALL_TO_COUNT = 4096  # a step that takes no more than this need not charge for it
+CELLS_PER_ROW = 3
+_HELD, _IDLE, _FIRST_TICKET = range(CELLS_PER_ROW)
 _VARIABLE = "SAGEMAKER_TFS_REQUEST_MEMORY_MB"
-# Requests always get this share of the container's limit. A multi-model endpoint leaves it free.
-_RESERVED_SHARE = 0.1
+# Requests always get this share of the budget. A multi-model endpoint keeps it free of models.
+_LEAST_SHARE = 0.2
 _READING_SECONDS = 0.1
+_POLL_SECONDS, _LONGEST_POLL = 0.002, 0.1
 
 
 class OverBudget(TooLarge):
@@ -29,11 +43,19 @@ class NoMemoryLeft(OverBudget, MemoryError):
     """The request would fit if the models took less, so a multi-model endpoint answers 507."""
 
 
+class MustWait(Overloaded):
+    """A charge does not fit yet. Its step is run again once `size` bytes have been reserved."""
+
+    def __init__(self, size: int, what: str) -> None:
+        super().__init__(f"there is no room for {what} yet ({_VARIABLE}); try again")
+        self.size, self.what = size, what
+
+
 class Meter(Protocol):
     """Tracks a request's memory and cancellation. Its context is one. Any thread may call it."""
 
     def charge(self, size: int, what: str) -> None:
-        """Call this before allocating `size` bytes. It raises if they cannot be had."""
+        """Call this before data expands by `size` bytes. It raises if they cannot be had."""
 
     def refund(self, size: int) -> None:
         """Call this after freeing what was charged, if the request will go on for a while."""
@@ -82,108 +104,198 @@ class Scratch:
 
 
 class Budget:
-    """Each worker writes only its own cell, so no shared lock can be left held by a dead one."""
+    """Each worker writes only its own row of cells, so a dead one can leave no lock held."""
 
     def __init__(
         self,
         limit: int,
         cells: MutableSequence[int] | memoryview | None = None,
-        slot: int = 0,
-        read_memory: Callable[[], Memory] | None = None,
+        row: int = 0,
+        first_peer: int = 0,
+        read_container: Callable[[], Memory] | None = None,
+        read_server: Callable[[], Memory] | None = None,
     ) -> None:
-        """Given `read_memory`, the budget shrinks below its limit as the container fills."""
+        """Requests never wait for those in the rows before `first_peer`, which may wait for them.
+
+        The budget shrinks below its limit as the container, or the server's own limit, fills.
+        """
         self.limit = limit
-        self._read_memory = read_memory
-        self._least = int(read_memory().limit * _RESERVED_SHARE) if read_memory else limit
-        self._room, self._read_at = limit, -math.inf
         self.lock = threading.Lock()
-        self._cells = [0] if cells is None else cells
-        self._slot = slot
         self.freed = 0  # bytes that this worker has freed and not yet returned to the system
-        self._cells[slot] = 0  # a worker that died may have left its count here
+        self.tickets: list[int] = []  # of the requests that wait in this row, in order
+        self._cells = [0] * CELLS_PER_ROW if cells is None else cells
+        self._own, self._peers = row * CELLS_PER_ROW, first_peer * CELLS_PER_ROW
+        self._read_container = read_container
+        self._readers = [read for read in (read_container, read_server) if read]
+        self._room, self._read_at = limit, -math.inf
+        for column in range(CELLS_PER_ROW):  # A worker that died may have left its counts here.
+            self._cells[self._own + column] = 0
 
     @property
     def used(self) -> int:
-        return sum(self._cells)
+        return sum(self._cells[_HELD::CELLS_PER_ROW])
 
-    def add(self, size: int) -> None:
-        self._cells[self._slot] += size
-        if size < 0:
-            self.freed -= size
+    @property
+    def has_waiters(self) -> bool:
+        return any(self._cells[_FIRST_TICKET::CELLS_PER_ROW])
 
-    def room(self, wanted: int) -> int:
-        """Say how much requests may hold now.
+    def of_peers(self, column: int) -> MutableSequence[int] | memoryview:
+        return self._cells[self._peers + column :: CELLS_PER_ROW]
 
-        Nothing shows how much of what they hold is allocated yet, so all of it must fit in what
-        is free. Once it is allocated, that comes to half of what the models leave.
-        """
-        if wanted <= self._least or not self._read_memory:
-            return self.limit
-        if wanted > self._room or monotonic() > self._read_at + _READING_SECONDS:
-            used, limit = self._read_memory()
-            self._room, self._read_at = max(limit - used, self._least), monotonic()
-        return min(self._room, self.limit)
+    def add(self, column: int, size: int) -> None:
+        self._cells[self._own + column] += size
+
+    def publish_tickets(self) -> None:
+        self._cells[self._own + _FIRST_TICKET] = self.tickets[0] if self.tickets else 0
+
+    def has_room_for(self, total: int) -> bool:
+        """Nothing shows how much of what requests hold is allocated, so it must all be free."""
+        if total <= self.limit * _LEAST_SHARE:
+            return True
+        if self._readers and monotonic() > self._read_at + _READING_SECONDS:
+            readings = [read() for read in self._readers]
+            self._room = min(memory.limit - memory.used for memory in readings)
+            self._read_at = monotonic()
+        return total <= self.limit and (not self._readers or total <= self._room)
+
+    def check_limit(self, size: int, what: str) -> None:
+        if size > self.limit:
+            raise OverBudget(
+                f"with {what}, this request needs about {_megabytes(size)} of memory, "
+                f"and all requests together may use {_megabytes(self.limit)} ({_VARIABLE})"
+            )
+
+    def check_container(self, size: int, what: str) -> None:
+        if self._read_container:
+            used, limit = self._read_container()
+            if size > (room := max(limit - used, int(self.limit * _LEAST_SHARE))):
+                raise NoMemoryLeft(
+                    f"with {what}, this request needs about {_megabytes(size)} of memory, and the "
+                    f"container is so full that requests may use only {_megabytes(room)} "
+                    f"({_VARIABLE})"
+                )
 
 
 NO_BUDGET = Budget(sys.maxsize)
 
 
-class Holding:
-    """What one request holds of a budget, from its first byte until its reply has left."""
+class Reservation:
+    """What one request holds of a budget. It only grows, until it is released."""
 
-    __slots__ = ("_counted", "budget", "size")
+    __slots__ = ("_is_idle", "_ticket", "budget", "charged", "size", "waited")
 
     def __init__(self, budget: Budget, size: int = 0) -> None:
-        self.budget, self.size, self._counted = budget, size, 0
-        if size > UNCOUNTED:
-            self.resize(size)
+        """A `size` is taken at once, so it is for a small request, or for memory that exists."""
+        self.budget = budget
+        self.charged = size  # how much of the reservation is spoken for
+        self.waited = 0.0  # seconds
+        self.size = self._ticket = 0
+        self._is_idle = False
+        self.force(size)
+
+    def wait_for(
+        self, size: int, what: str, pause: Callable[[float], object], has_slot: bool = False
+    ) -> None:
+        """Grow to `size` when there is room. `pause` sleeps, and raises to end the wait.
+
+        Only a request that has a slot may overdraw, since one that has none may go on to wait.
+        """
+        if self._try_grow(size, what, has_slot):
+            return
+        budget, since = self.budget, monotonic()
+        with budget.lock:
+            budget.tickets.append(self._ticket)
+            budget.tickets.sort()
+            budget.publish_tickets()
+            self._set(self.size, is_idle=True)
+        try:
+            # Workers cannot wake each other, so they poll. The first in line polls most often.
+            while not self._try_grow(size, what, has_slot):
+                place = budget.tickets.index(self._ticket) + 1
+                pause(min(place * _POLL_SECONDS, _LONGEST_POLL))
+        finally:
+            self.waited += monotonic() - since
+            with budget.lock:
+                budget.tickets.remove(self._ticket)
+                budget.publish_tickets()
+                self._set(self.size, is_idle=False)
 
     def charge(self, size: int, what: str) -> None:
-        if self.size + size <= UNCOUNTED:
-            self.size += size
-            return
-        budget = self.budget
-        self.check_could_fit(size, what)
-        with budget.lock:
-            # Count before checking, so that two workers cannot both take the last of the budget.
-            self._count(self.size + size)
-            if (wanted := budget.used) <= (room := budget.room(wanted)):
-                return
-            others = wanted - self._counted
-            self._count(self.size - size)
-        if others:
-            raise Overloaded(
-                f"{what} needs about {_megabytes(size)} of memory, and other requests hold "
-                f"{_megabytes(others)} of the {_megabytes(room)} "
-                f"that requests may use ({_VARIABLE}); try again"
-            )
-        raise NoMemoryLeft(
-            f"with {what}, this request needs about {_megabytes(wanted)} of memory, and the "
-            f"container is so full that requests may use only {_megabytes(room)} ({_VARIABLE})"
-        )
+        """This never waits, since it runs in a thread that the holders of memory may need."""
+        if not self._try_grow(total := self.charged + size, what, has_slot=True):
+            raise MustWait(total, what)
+        self.charged = total
 
-    def check_could_fit(self, size: int, what: str) -> None:
-        if self.size + size > self.budget.limit:
-            raise OverBudget(
-                f"with {what}, this request needs about {_megabytes(self.size + size)} of memory, "
-                f"and all requests together may use {_megabytes(self.budget.limit)} ({_VARIABLE})"
-            )
-
-    def resize(self, size: int) -> None:
-        """Say what is held now. This never refuses, so it is for memory that already exists."""
-        if size <= UNCOUNTED and not self._counted:
-            self.size = max(size, 0)
-        else:
+    def force(self, size: int) -> None:
+        """Grow to `size` whether there is room or not."""
+        if size > UNCOUNTED:
             with self.budget.lock:
-                self._count(max(size, 0))
+                self._set(max(size, self.size), self._is_idle)
+        elif size > self.size:
+            self.size = size
+
+    @contextmanager
+    def idle(self) -> Iterator[None]:
+        """Wait for something that a request may hold which is itself waiting for memory."""
+        if self.size <= UNCOUNTED:
+            yield
+            return
+        with self.budget.lock:  # Overdrafts would pile up if each let the next one in.
+            self._set(self.size, is_idle=self.budget.used <= self.budget.limit)
+        try:
+            yield
+        finally:
+            with self.budget.lock:
+                self._set(self.size, is_idle=False)
 
     def release(self) -> None:
-        self.resize(0)
+        if self.size > UNCOUNTED:
+            with self.budget.lock:
+                self.budget.freed += self.size
+                self._set(0, is_idle=False)
 
-    def _count(self, size: int) -> None:
-        counted = size if size > UNCOUNTED else 0
-        self.budget.add(counted - self._counted)
-        self.size, self._counted = size, counted
+    def _try_grow(self, size: int, what: str, has_slot: bool) -> bool:
+        budget = self.budget
+        if size <= self.size:
+            return True
+        if size <= UNCOUNTED:
+            self.size = size
+            return True
+        budget.check_limit(size, what)
+        with budget.lock:
+            ticket = self._ticket = self._ticket or monotonic_ns()
+            before, is_granted = (self.size, self._is_idle), False
+            # Counting comes before checking, so that two workers cannot both take the last room.
+            self._set(size, is_idle=False)
+            try:
+                is_first = not any(0 < other < ticket for other in budget.of_peers(_FIRST_TICKET))
+                others = sum(budget.of_peers(_HELD)) - size
+                if has_slot:
+                    is_alone = others == sum(budget.of_peers(_IDLE))
+                else:
+                    is_alone = is_first and not others
+                if is_first and budget.has_room_for(budget.used):
+                    is_granted = True
+                elif is_alone:
+                    budget.check_container(size, what)
+                    is_granted = True
+            finally:
+                if not is_granted:
+                    self._set(*before)
+            return is_granted
+
+    def _set(self, size: int, is_idle: bool) -> None:
+        old, new = (each if each > UNCOUNTED else 0 for each in (self.size, size))
+        self.budget.add(_IDLE, (new if is_idle else 0) - (old if self._is_idle else 0))
+        self.budget.add(_HELD, new - old)
+        self.size, self._is_idle = size, is_idle
+
+
+def no_room_in_time(timeout: float) -> Expired:
+    return Expired(
+        f"other requests left no memory for this one ({_VARIABLE}) within the deadline of "
+        f"{timeout:g} s (SAGEMAKER_TFS_TIMEOUT_SECONDS)"
+    )
 
 
 def _megabytes(size: int) -> str:

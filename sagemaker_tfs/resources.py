@@ -46,6 +46,17 @@ def memory(root: Path = Path("/")) -> Memory:
     return min(found, key=lambda memory: memory.limit - memory.used)
 
 
+def memory_of_family(pid: int, limit: int) -> Memory:
+    """Add up a process and its descendants. Shared pages count twice, which is quicker to read."""
+    used = 0
+    with suppress(psutil.Error):
+        root = psutil.Process(pid)
+        for process in (root, *root.children(recursive=True)):
+            with suppress(psutil.Error):  # It has just ended.
+                used += process.memory_info().rss
+    return Memory(used, limit)
+
+
 def share_one_heap() -> None:
     """glibc gives threads heaps of their own, whose ends `give_back_freed_memory` cannot reach.
 

@@ -30,6 +30,9 @@ _SWITCHES = {
 }
 _INT32_MAX = 2**31 - 1
 _MOST_LOADED_MODELS = 16_384
+# Each model is sure of a fair share of the running and the waiting requests, even while others
+# hold them all. All models together may so reach this multiple of those limits.
+OVERCOMMIT = 4
 
 
 @dataclass(frozen=True)
@@ -124,6 +127,15 @@ class Settings:
     @property
     def loads_on_request(self) -> bool:
         return self.multi_model or self.on_demand is not None
+
+    def shares_engines(self, models: int) -> bool:
+        """Say whether a server that has so many models now must be ready for several."""
+        return models > 1 or self.watch or self.loads_on_request
+
+    @property
+    def calls_per_model(self) -> int:
+        """How many calls a worker has in a shared engine for one model. They keep the CPUs busy."""
+        return max(2 * self.cpus // self.workers, 8)
 
     @property
     def max_waiting_for_loads(self) -> int:

@@ -1,33 +1,51 @@
-"""The budget in a container that models have filled."""
+"""Who gets memory, and in which order. A request that waits tries again when a test says so."""
 
+from types import SimpleNamespace
+
+import gevent
 import pytest
+from gevent.event import Event
 
 from sagemaker_tfs import budget as budgets
-from sagemaker_tfs.budget import Budget, Holding, NoMemoryLeft, OverBudget
-from sagemaker_tfs.errors import Overloaded
+from sagemaker_tfs.budget import (
+    CELLS_PER_ROW,
+    UNCOUNTED,
+    Budget,
+    MustWait,
+    NoMemoryLeft,
+    OverBudget,
+    Reservation,
+)
+from sagemaker_tfs.errors import Cancelled
+from sagemaker_tfs.inference.context import QUEUE, RequestContext
+from sagemaker_tfs.inference.path import Inference
 from sagemaker_tfs.models import faults
 from sagemaker_tfs.resources import Memory
+from sagemaker_tfs.settings import Limits
+from tests.support.loop import Task, settle
 
 MEGABYTE = 2**20
 
 
-class Container:
-    """It has 1000 MB, of which requests may use half."""
+class Request:
+    def __init__(self, budget, megabytes):
+        self.memory, self._retry, self.has_left = Reservation(budget), Event(), False
+        self.grow(megabytes, has_slot=False)
 
-    def __init__(self, used):
-        self.used, self.readings = used, -1
-        self.budget = Budget(500 * MEGABYTE, read_memory=self.read)
+    def grow(self, megabytes, has_slot=True):
+        self._wanted = megabytes * MEGABYTE
+        self.task = Task(self.memory.wait_for, self._wanted, "a step", self._pause, has_slot)
 
-    def read(self):
-        self.readings += 1
-        return Memory(self.used * MEGABYTE, 1000 * MEGABYTE)
+    def has_room(self):
+        self._retry.set()
+        settle()
+        return self.memory.size >= self._wanted
 
-    def request(self, *steps):
-        holding = Holding(self.budget)
-        for size in steps:
-            holding.charge(size * MEGABYTE, "a step")
-            self.used += size
-        return holding
+    def _pause(self, _):
+        self._retry.clear()
+        self._retry.wait()
+        if self.has_left:
+            raise Cancelled
 
 
 @pytest.fixture(autouse=True)
@@ -35,46 +53,122 @@ def _every_reading_is_new(monkeypatch):
     monkeypatch.setattr(budgets, "_READING_SECONDS", -1)
 
 
+@pytest.fixture
+def rows():
+    """Two workers, and the calls of the first one's scripts."""
+    cells = [0] * 3 * CELLS_PER_ROW
+    return [Budget(100 * MEGABYTE, cells, row, peer) for row, peer in ((0, 0), (1, 0), (2, 2))]
+
+
+@pytest.mark.parametrize("other", [0, 1], ids=["one worker", "two workers"])
+def test_requests_get_room_in_the_order_in_which_they_asked(rows, other):
+    first, large, later = Request(rows[0], 60), Request(rows[other], 90), Request(rows[0], 20)
+    assert first.has_room() and not large.has_room()
+    assert not later.has_room(), "it would fit, but it would starve the large one"
+    first.memory.release()
+    assert not later.has_room() and large.has_room()
+    large.memory.release()
+    assert later.has_room() and rows[0].used == 20 * MEGABYTE and not rows[0].has_waiters
+
+
+def test_a_small_request_never_waits_and_is_not_counted(rows):
+    Request(rows[0], 100), Request(rows[0], 100)
+    assert Request(rows[0], UNCOUNTED / MEGABYTE).has_room()
+    assert rows[0].used == 100 * MEGABYTE
+
+
+def test_what_can_never_fit_is_refused_without_a_wait(rows):
+    Request(rows[0], 100)
+    refusal = Request(rows[0], 101).task.outcome
+    assert isinstance(refusal, OverBudget) and not faults.is_out_of_memory(refusal)
+
+
+def test_a_request_that_leaves_gives_up_its_place(rows):
+    _, leaving, last = Request(rows[0], 60), Request(rows[1], 90), Request(rows[0], 20)
+    leaving.has_left = True
+    assert not leaving.has_room() and last.has_room()
+
+
+@pytest.mark.parametrize("other", [0, 1], ids=["one worker", "two workers"])
+def test_requests_that_all_need_more_go_on_one_at_a_time(rows, other):
+    first, second, third = (Request(rows[row], 30) for row in (0, other, 0))
+    newcomer = Request(rows[other], 20)
+    for request in (first, second, third):
+        request.grow(80)
+    assert [each.has_room() for each in (first, second, third, newcomer)].count(True) == 1
+    for done, next_one in ((third, first), (first, second)):
+        done.memory.release()
+        assert next_one.has_room()
+    assert newcomer.has_room()
+
+
+def test_memory_whose_holder_waits_for_a_slot_blocks_only_newcomers(rows):
+    queued, running = Request(rows[0], 90), Request(rows[0], 0)
+    with queued.memory.idle():
+        assert not Request(rows[0], 50).has_room()
+        running.grow(50)
+        assert running.has_room()
+
+
+def test_the_calls_of_scripts_wait_only_for_each_other(rows):
+    Request(rows[0], 90), Request(rows[1], 90)
+    first, second = Request(rows[2], 50), Request(rows[2], 50)
+    assert first.has_room() and not second.has_room()
+    first.memory.release()
+    assert second.has_room()
+
+
+def test_a_new_worker_clears_what_a_dead_one_left():
+    cells = [0] * CELLS_PER_ROW
+    dead = Budget(100 * MEGABYTE, cells)
+    Request(dead, 100), Request(dead, 100)
+    assert Request(Budget(100 * MEGABYTE, cells), 100).has_room()
+
+
+def test_a_step_whose_charge_does_not_fit_is_run_again_when_there_is_room(rows):
+    other, attempts = Request(rows[0], 60), []
+    context = RequestContext(60, memory=Reservation(rows[0]))
+
+    def step():
+        attempts.append(context.memory.charged)
+        for _ in range(50):
+            context.charge(MEGABYTE, "an image")
+        return "decoded"
+
+    task = Task(Inference(SimpleNamespace(predict=None), Limits()).compute, 0, step, context)
+    assert task.outcome is None and rows[0].has_waiters
+    other.memory.release()
+    gevent.joinall([task.greenlet], 30)
+    assert (task.outcome, attempts) == ("decoded", [0, 0]) and context.seconds[QUEUE] > 0
+
+
+def test_a_models_output_is_counted_even_if_there_is_no_room(rows):
+    Request(rows[0], 100)
+    RequestContext(60, memory=Reservation(rows[0])).admit_reply(10 * MEGABYTE)
+    assert rows[0].used == 140 * MEGABYTE
+
+
+def filled(used):
+    """Read a container of 1000 MB, of which requests may use half."""
+    return lambda: Memory(used * MEGABYTE, 1000 * MEGABYTE)
+
+
+@pytest.mark.parametrize("limit", ["read_container", "read_server"])
+def test_requests_share_only_what_the_models_leave(limit):
+    budget = Budget(500 * MEGABYTE, **{limit: filled(700)})
+    assert [Request(budget, 100).has_room() for _ in range(4)] == [True, True, True, False]
+    with pytest.raises(MustWait):
+        Reservation(budget).charge(MEGABYTE, "a step")
+
+
 def test_a_tenth_is_there_however_full_the_container_is():
-    container = Container(used=899)
-    container.request(60, 40)
-    assert (container.budget.used, container.readings) == (100 * MEGABYTE, 0)
+    budget = Budget(500 * MEGABYTE, read_container=filled(999))
+    assert Request(budget, 60).has_room() and Request(budget, 40).has_room()
 
 
-def test_requests_take_half_of_what_the_models_leave():
-    container = Container(used=600)
-    container.request(100, 90)
-    with pytest.raises(Overloaded, match=r"other requests hold 190\.0 MB of the 210\.0 MB"):
-        container.request(30)
-    assert container.budget.used == 190 * MEGABYTE
-
-
-def test_charges_that_are_not_yet_allocated_count_too():
-    budget = Container(used=700).budget
-    for _ in range(3):
-        Holding(budget).charge(100 * MEGABYTE, "a reply that waits for a thread")
-    with pytest.raises(Overloaded):
-        Holding(budget).charge(100 * MEGABYTE, "one more")
-
-
-def test_a_lone_request_is_told_that_the_container_is_full_until_a_model_leaves():
-    container = Container(used=900)
-    with pytest.raises(NoMemoryLeft, match=r"may use only 100\.0 MB") as caught:
-        container.request(150)
-    assert caught.value.status == 413
-    assert faults.is_out_of_memory(caught.value)  # so a multi-model endpoint gives 507
-    container.used = 600
-    assert container.request(150).size == container.budget.used == 150 * MEGABYTE
-
-
-def test_no_unload_would_help_a_request_beyond_the_limit():
-    with pytest.raises(OverBudget) as caught:
-        Container(used=0).request(400, 101)
-    assert not faults.is_out_of_memory(caught.value)
-
-
-def test_a_fresh_reading_serves_many_charges(monkeypatch):
-    monkeypatch.setattr(budgets, "_READING_SECONDS", 600)
-    container = Container(used=100)
-    container.request(*[1] * 400)
-    assert container.readings == 1
+def test_a_lone_request_is_refused_only_if_the_container_itself_is_full():
+    assert Request(Budget(500 * MEGABYTE, read_server=filled(900)), 150).has_room()
+    budget = Budget(500 * MEGABYTE, read_container=filled(900))
+    refusal = Request(budget, 150).task.outcome
+    assert isinstance(refusal, NoMemoryLeft) and "may use only 100.0 MB" in str(refusal)
+    assert faults.is_out_of_memory(refusal) and not budget.used  # A multi-model endpoint gives 507.

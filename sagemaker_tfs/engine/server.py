@@ -4,7 +4,6 @@ import gc
 import logging
 import os
 import time
-from collections.abc import Callable
 
 import grpc
 from google.protobuf.message import Message
@@ -25,7 +24,7 @@ _SERVICES = serving.DESCRIPTOR.services_by_name
 
 
 def serve(flags: Flags) -> None:
-    gc.freeze()  # or every collection would walk all of TensorFlow
+    gc.freeze()  # Every collection would otherwise walk all of TensorFlow.
     scheduler = None
     if flags.enable_batching:
         parameters = serving.BatchingParameters()
@@ -48,9 +47,12 @@ def serve(flags: Flags) -> None:
 
 def _start_grpc(manager: Manager, flags: Flags) -> grpc.Server:
     def run(
-        _name: str, work: Callable[[float], Message], _size: int, call: grpc.ServicerContext
+        _name: str,
+        method: grpc_server.Method,
+        received: grpc_server.Received,
+        call: grpc.ServicerContext,
     ) -> Message:
-        return work(call.time_remaining())
+        return method(received.take(), call.time_remaining())
 
     def reload(request: serving.ReloadConfigRequest, _: float) -> serving.ReloadConfigResponse:
         manager.reload(request.config)

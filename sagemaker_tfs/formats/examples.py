@@ -1,33 +1,28 @@
 """tf.Example requests (classify, regress, multi-inference) and their results."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
 from itertools import chain, islice
 from typing import Any
 
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from sagemaker_tfs.budget import UNMETERED, Meter, Scratch
+from sagemaker_tfs.budget import UNMETERED, Meter
 from sagemaker_tfs.errors import InvalidInput, listed, quoted
 from sagemaker_tfs.formats import blobs
 from sagemaker_tfs.formats.features import as_type
 from sagemaker_tfs.formats.interface import Answer, Body, Inputs
-from sagemaker_tfs.formats.json.document import LAZY, LISTS, all_items, batches, kind_of
+from sagemaker_tfs.formats.json.document import LISTS, all_items, batches, kind_of
 from sagemaker_tfs.formats.json.tensors import is_b64, to_bytes
 from sagemaker_tfs.formats.json.tfs import Document, signature_name
 from sagemaker_tfs.protos import serving
 from sagemaker_tfs.protos import tensorflow as tf
-from sagemaker_tfs.tensors import footprint
 from sagemaker_tfs.tensors.signatures import METHOD_PREFIX, Signature
 from sagemaker_tfs.tensors.traits import Feature
 
 MEDIA_TYPE = "application/x-tfexample"
 _LIST_OF = {bool: "int64_list", int: "int64_list", float: "float_list", str: "bytes_list"}
 _EXAMPLES_AT_ONCE = 1024
-_LONG_RECORD = 64 * 1024
-_PARSED = 16  # times its size on the wire, for a list of small integers
-_COPIES = 4  # of an example: as bytes, in the request's message, and twice while that is written
 _CONTEXT_COPIES = 2  # that an engine makes for each example: joined to it, and then in a tensor
 
 Examples = list[bytes]  # serialized Inputs, which make one when they are merged
@@ -63,10 +58,9 @@ def from_serialized(records: Iterable[bytes], meter: Meter = UNMETERED) -> Examp
 
 
 def check_input(data: serving.Input, meter: Meter) -> None:
-    """Check and charge for examples that came over gRPC."""
+    """Check examples that came over gRPC, and charge for their context."""
     with_context = data.example_list_with_context
     records = data.example_list.examples or with_context.examples
-    meter.charge(footprint.OBJECT * len(records), "the examples")
     _charge_context(with_context.context, len(records), meter)
     for _ in _checked(records, meter):
         pass
@@ -76,17 +70,12 @@ def _checked(records: Iterable[bytes], meter: Meter) -> Iterator[bytes]:
     for index, record in enumerate(records):
         if not index % _EXAMPLES_AT_ONCE:
             meter.check()
-        scratch = len(record) * _PARSED if len(record) > _LONG_RECORD else 0
-        if scratch:
-            meter.charge(scratch, f"record {index}, parsed")
         try:
             tf.Example.FromString(record)
         except DecodeError:
             raise InvalidInput(
                 f"record {index}: expected a serialized tf.Example, got {quoted(record)}"
             ) from None
-        if scratch:
-            meter.refund(scratch)
         yield record
 
 
@@ -95,7 +84,6 @@ def _gathered(records: Iterator[bytes], shared: tf.Example | None, meter: Meter)
     runs, count = [], 0
     while run := list(islice(records, _EXAMPLES_AT_ONCE)):
         meter.check()
-        meter.charge(_COPIES * sum(map(len, run)) + footprint.OBJECT * len(run), "the examples")
         getattr(data := serving.Input(), kind).examples.extend(run)
         runs.append(data.SerializeToString())
         count += len(run)
@@ -147,7 +135,6 @@ def to_answer(
         return Answer("regress", {"outputs": values}, meter)
     rows = result.classifications
     shape = (len(rows), len(rows[0].classes) if rows else 0)
-    meter.charge(footprint.of_objects(shape), "the classes")
     labels = np.fromiter((entry.label.encode() for row in rows for entry in row.classes), object)
     scores = np.fromiter((entry.score for row in rows for entry in row.classes), np.float32)
     arrays = {"classes": labels.reshape(shape), "scores": scores.reshape(shape)}
@@ -164,11 +151,7 @@ def to_example(features: Any, where: str, known: Mapping[str, Feature] | None = 
         name = f"{where}, feature {quoted(key)}"
         feature = example.features.feature[to_bytes(key, name).decode()]
         declared = known.get(key) if known else None
-        if not isinstance(value, LAZY):
-            _fill(feature, value if type(value) is list else [value], name, declared)
-            continue
-        with Scratch(value.meter) as scratch:
-            _fill(feature, all_items(replace(value, meter=scratch)), name, declared)
+        _fill(feature, all_items(value) if isinstance(value, LISTS) else [value], name, declared)
     return example
 
 

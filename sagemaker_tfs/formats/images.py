@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import numpy as np
 from PIL import Image, ImageFile, ImageOps, PngImagePlugin, UnidentifiedImageError
 
-from sagemaker_tfs.budget import UNMETERED, Meter, Scratch
+from sagemaker_tfs.budget import COPIES, UNMETERED, Meter
 from sagemaker_tfs.errors import InvalidInput, TooLarge, quoted
 from sagemaker_tfs.formats import blobs, deep_png
 from sagemaker_tfs.formats.interface import Body, Inputs
@@ -89,12 +89,11 @@ def to_pixels(
     if not files or (len(files) > 1 and "N" not in geometry.axes):
         raise InvalidInput(f"input {spec} expects one image, got {len(files)}")
     scale = _checked_scale(scale, spec, options)
-    is_scaled = scale != "none" or options.mean or options.std
     pixels: list[Array] = []
+    peak = _Peak(meter)
     for data in files:
-        meter.check()
-        with Scratch(meter) as scratch:
-            pixels.append(_pixels(data, spec, geometry, scale, options, limits, scratch))
+        peak.begin_image()
+        pixels.append(_pixels(data, spec, geometry, scale, options, limits, peak))
         if pixels[-1].shape != pixels[0].shape:
             raise InvalidInput(
                 f"expected every image to have the first one's shape {list(pixels[0].shape)}, "
@@ -102,8 +101,7 @@ def to_pixels(
             )
         shape = (len(files), *pixels[0].shape)
         dtypes.element_count(f"input {spec.name!r}", shape, limits.tensor_elements)
-        # The pixels are held alone and in their stack, and scaling makes three float32 copies.
-        each = 2 * pixels[-1].itemsize + (12 if is_scaled else 0)
+        each = COPIES * max(pixels[-1].itemsize, spec.dtype.numpy.itemsize)
         meter.charge(pixels[-1].size * each, f"input {spec.name!r}")
     batch = np.stack(pixels)
     if options.is_bgr:
@@ -149,6 +147,23 @@ def _checked_scale(requested: str | None, spec: TensorSpec, options: ImageOption
     return scale
 
 
+class _Peak:
+    """Images are decoded one at a time, so only the one that takes the most is charged for."""
+
+    def __init__(self, meter: Meter) -> None:
+        self._meter, self._size, self._most = meter, 0, 0
+
+    def begin_image(self) -> None:
+        self._meter.check()
+        self._size = 0
+
+    def charge(self, size: int, what: str) -> None:
+        self._size += size
+        if self._size > self._most:
+            self._meter.charge(self._size - self._most, what)
+            self._most = self._size
+
+
 def _pixels(
     data: bytes,
     spec: TensorSpec,
@@ -156,21 +171,21 @@ def _pixels(
     scale: str,
     options: ImageOptions,
     limits: Limits,
-    meter: Meter,
+    peak: _Peak,
 ) -> Array:
     """Return one image as [height, width, channels] of uint8, or of uint16 if it keeps 16 bits."""
-    image = _open(data, limits, meter)
+    image = _open(data, limits, peak)
     if not deep_png.is_deep(image):
         converted = _converted(image, data, MODES[geometry.channels])
         image.close()
-        return np.atleast_3d(np.asarray(_fitted(converted, geometry, options, limits, meter)))
+        return np.atleast_3d(np.asarray(_fitted(converted, geometry, options, limits, peak)))
     with _reading(data):
         planes = deep_png.planes(data, image, geometry.channels)
     fitted = []
     for plane in planes:  # Pillow resizes more than 8 bits only as one channel of floats.
         floats = Image.fromarray(plane.astype(np.float32))
-        floats = _fitted(floats, geometry, options, limits, meter)
-        meter.charge(8 * floats.width * floats.height, "rounding a 16-bit image")
+        floats = _fitted(floats, geometry, options, limits, peak)
+        peak.charge(8 * floats.width * floats.height, "rounding a 16-bit image")
         fitted.append(deep_png.rounded(np.asarray(floats)))
     pixels: Array = np.stack(fitted, axis=2)
     if not _takes_8_bits(spec, scale, options):
@@ -193,12 +208,12 @@ def _takes_8_bits(spec: TensorSpec, scale: str, options: ImageOptions) -> bool:
     return spec.dtype.name == "uint8"
 
 
-def _open(data: bytes, limits: Limits, meter: Meter) -> ImageFile.ImageFile:
+def _open(data: bytes, limits: Limits, peak: _Peak) -> ImageFile.ImageFile:
     """Read only the header, and charge for decoding the rest."""
     if data.startswith(b"\x89PNG"):
         notes = data.count(b"zTXt") + data.count(b"iTXt")
         size = min(notes * PngImagePlugin.MAX_TEXT_CHUNK, PngImagePlugin.MAX_TEXT_MEMORY)
-        meter.charge(size, "the image's compressed text")
+        peak.charge(size, "the image's compressed text")
     with _reading(data):
         image = Image.open(io.BytesIO(data), formats=_FORMATS)
     if image.width * image.height > limits.image_pixels:
@@ -210,7 +225,7 @@ def _open(data: bytes, limits: Limits, meter: Meter) -> ImageFile.ImageFile:
     if deep_png.is_deep(image):
         each = deep_png.DECODING_BYTES
     size = image.width * image.height * each + max(image.size) * _LINE_BYTES
-    meter.charge(size, f"an image of {image.width} x {image.height}")
+    peak.charge(size, f"an image of {image.width} x {image.height}")
     return image
 
 
@@ -235,13 +250,13 @@ def _reading(data: bytes) -> Iterator[None]:
 
 
 def _fitted(
-    image: Image.Image, geometry: Geometry, options: ImageOptions, limits: Limits, meter: Meter
+    image: Image.Image, geometry: Geometry, options: ImageOptions, limits: Limits, peak: _Peak
 ) -> Image.Image:
     resample = Image.Resampling[options.resample.upper()]
     width = geometry.width if geometry.width > 0 else image.width
     height = geometry.height if geometry.height > 0 else image.height
     if options.resize is None:
-        return _resized(image, width, height, resample, meter)
+        return _resized(image, width, height, resample, peak)
     high, wide = options.resize
     if options.keeps_proportions:  # Hugging Face and torchvision round down too.
         high, wide = (
@@ -254,17 +269,15 @@ def _fitted(
             f"crop, over the limit of {limits.image_pixels} pixels (SAGEMAKER_TFS_MAX_IMAGE_PIXELS)"
         )
     left, top = (wide - width) // 2, (high - height) // 2
-    return _resized(image, wide, high, resample, meter).crop(
-        (left, top, left + width, top + height)
-    )
+    return _resized(image, wide, high, resample, peak).crop((left, top, left + width, top + height))
 
 
 def _resized(
-    image: Image.Image, width: int, height: int, resample: Image.Resampling, meter: Meter
+    image: Image.Image, width: int, height: int, resample: Image.Resampling, peak: _Peak
 ) -> Image.Image:
     # The width changes first, so a tall, thin image grows a great deal on the way.
     between = width * image.height if width != image.width else 0
-    meter.charge(4 * (between + 2 * width * height), f"resizing the image to {width} x {height}")
+    peak.charge(4 * (between + 2 * width * height), f"resizing the image to {width} x {height}")
     return image.resize((width, height), resample)
 
 

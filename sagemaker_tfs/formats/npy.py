@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.lib import format as npy_format
 
+from sagemaker_tfs.budget import COPIES, UNMETERED, Meter
 from sagemaker_tfs.errors import InvalidInput, from_status, listed, quoted
 from sagemaker_tfs.formats import named
 from sagemaker_tfs.formats.interface import Answer, Body, Inputs, Joining
@@ -26,6 +27,7 @@ _BAD_ZIP = (zipfile.BadZipFile, zlib.error, EOFError, OSError, ValueError, Runti
 _USUAL_HEADER_BYTES = 128
 _USUAL_START = npy_format.magic(1, 0) + (_USUAL_HEADER_BYTES - 10).to_bytes(2, "little")
 _ZIP_ENTRY, _ZIP_ENTRY_BYTES = b"PK\1\2", 1024  # what starts one, and what zipfile makes of it
+_PADDED_BYTES = 12  # NumPy takes four for each character, and the reply copies them twice.
 
 _Header = tuple[tuple[int, ...], bool, np.dtype[Any], int]  # shape, column-major, type, own size
 
@@ -53,8 +55,7 @@ def decode_npz(body: Body, signature: Signature) -> Inputs:
             sizes = [entry.file_size for entry in members.values()]
             if sum(sizes) > limits.body_bytes:
                 raise body_too_large("the decompressed .npz body", limits.body_bytes)
-            # zlib holds a member twice as it finishes.
-            body.meter.charge(sum(sizes) + max(sizes, default=0), "the decompressed .npz body")
+            body.meter.charge(COPIES * sum(sizes), "the decompressed .npz body")
             arrays = {}
             for name, entry in members.items():
                 if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
@@ -71,24 +72,24 @@ def encode_one(answer: Answer, _: Joining | None) -> bytes:
     if len(arrays := flattened(answer.arrays)) != 1:
         message = f"{NPY} holds one array, but the outputs are {listed(arrays)}"
         raise from_status(406, f"{message}; accept {NPZ}")
-    return encode_npy(*arrays.values())
+    return encode_npy(next(iter(arrays.values())), answer.meter)
 
 
 def encode_all(answer: Answer, _: Joining | None) -> bytes:
-    return encode_npz(flattened(answer.arrays))
+    return encode_npz(flattened(answer.arrays), answer.meter)
 
 
-def encode_npy(array: Array) -> bytes:
-    array = _portable(array)
+def encode_npy(array: Array, meter: Meter = UNMETERED) -> bytes:
+    array = _portable(array, meter)
     return b"".join((_written_header(array.dtype, array.shape), dtypes.raw_bytes(array)))
 
 
-def encode_npz(arrays: Arrays) -> bytes:
+def encode_npz(arrays: Arrays, meter: Meter = UNMETERED) -> bytes:
     stream = io.BytesIO()
     # numpy.savez takes names as keywords, so an output called `file` would break it.
     with zipfile.ZipFile(stream, "w") as archive:
         for name, array in arrays.items():
-            archive.writestr(f"{name}.npy", encode_npy(array))
+            archive.writestr(f"{name}.npy", encode_npy(array, meter))
     return stream.getvalue()
 
 
@@ -138,8 +139,10 @@ def _read(data: bytes, what: str, body: Body) -> Array:
     return array.reshape(shape, order="F" if column_major else "C")
 
 
-def _portable(array: Array) -> Array:
+def _portable(array: Array, meter: Meter) -> Array:
     if array.dtype == object:
+        longest = max(map(len, array.flat), default=0)
+        meter.charge(_PADDED_BYTES * longest * array.size, "strings padded to the longest")
         try:
             return np.array([value.decode() for value in array.flat], str).reshape(array.shape)
         except UnicodeDecodeError:

@@ -7,6 +7,7 @@ from functools import lru_cache, partial
 
 import falcon
 
+from sagemaker_tfs.budget import COPIES
 from sagemaker_tfs.formats import arrow, examples, images, npy, tfrecord
 from sagemaker_tfs.formats.csv import reader as csv_reader
 from sagemaker_tfs.formats.csv import writer as csv_writer
@@ -15,8 +16,12 @@ from sagemaker_tfs.formats.json import body as json_body
 from sagemaker_tfs.formats.json import writer as json_writer
 from sagemaker_tfs.formats.v2 import body as v2_body
 from sagemaker_tfs.formats.v2.tensors import InferRequest
-from sagemaker_tfs.tensors import footprint
 from sagemaker_tfs.tensors.signatures import Signature
+
+# Writing a reply takes about so many times the size of its arrays.
+TEXT_REPLY, BINARY_REPLY = 8, 4
+# A compressed body is held with one copy. Its decoder charges for what it expands to.
+_COMPRESSED = 2
 
 
 def _by_size(body: Body) -> int:
@@ -39,7 +44,9 @@ class Format:
     examples: Callable[[Body], Iterable[bytes]] | None = None
     encode: Callable[[Answer, Joining | None], bytes] | None = None
     cost: Callable[[Body], int] = _by_size  # of reading it, in bytes of JSON; much goes to a thread
-    peak_of_reply: footprint.OfReply = footprint.as_text
+    # A request reserves this multiple of its body, for the engine's copies and a likely reply too.
+    memory_factor: int = COPIES
+    reply_factor: int = TEXT_REPLY
     has_lines: bool = False  # one record on each
     loads_to_write: bool = False  # a library, on first use, so even a small reply needs a thread
 
@@ -87,15 +94,16 @@ FORMATS = (
         decode=npy.decode_npy,
         encode=npy.encode_one,
         cost=npy.cost,
-        peak_of_reply=footprint.as_fixed_width,
+        reply_factor=BINARY_REPLY,
     ),
     Format(
         npy.NPZ,
         suffixes=(".npz",),
         decode=npy.decode_npz,
         encode=npy.encode_all,
+        memory_factor=_COMPRESSED,
         cost=_unbounded,
-        peak_of_reply=footprint.as_fixed_width,
+        reply_factor=BINARY_REPLY,
     ),
     Format(
         arrow.PARQUET,
@@ -103,7 +111,7 @@ FORMATS = (
         suffixes=(".parquet", ".pq"),
         decode=arrow.decode_parquet,
         encode=partial(arrow.encode, arrow.PARQUET),
-        peak_of_reply=footprint.as_parquet,
+        memory_factor=_COMPRESSED,
         cost=_unbounded,
         loads_to_write=True,
     ),
@@ -113,7 +121,7 @@ FORMATS = (
         suffixes=(".arrows",),
         decode=arrow.decode_ipc,
         encode=partial(arrow.encode, arrow.STREAM),
-        peak_of_reply=footprint.as_arrow,
+        reply_factor=BINARY_REPLY,
         cost=_unbounded,
         loads_to_write=True,
     ),
@@ -123,7 +131,7 @@ FORMATS = (
         suffixes=(".arrow", ".feather"),
         decode=arrow.decode_ipc,
         encode=partial(arrow.encode, arrow.FILE),
-        peak_of_reply=footprint.as_arrow,
+        reply_factor=BINARY_REPLY,
         cost=_unbounded,
         loads_to_write=True,
     ),
@@ -156,6 +164,12 @@ def for_request(content_type: str) -> tuple[Format | None, dict[str, str]]:
     """Return the header's format, if it is one of ours, and its parameters."""
     name, parameters = falcon.parse_header(content_type)
     return _BY_TYPE.get(name.lower()), parameters
+
+
+def memory_factor(content_type: str) -> int:
+    """A type that we do not know may be meant for a script, or hold a KServe request."""
+    row = for_request(content_type)[0]
+    return row.memory_factor if row else COPIES
 
 
 @lru_cache(maxsize=256)

@@ -2,14 +2,12 @@
 
 import struct
 from collections.abc import Iterator
-from itertools import islice
 
 import google_crc32c
 
 from sagemaker_tfs.errors import InvalidInput
 from sagemaker_tfs.formats import blobs
 from sagemaker_tfs.formats.interface import Body, Inputs
-from sagemaker_tfs.tensors import footprint
 from sagemaker_tfs.tensors.signatures import Signature
 
 MEDIA_TYPE = "application/x-tfrecord"
@@ -26,13 +24,7 @@ def serialized(body: Body) -> Iterator[bytes]:
 
 
 def decode(body: Body, signature: Signature) -> Inputs:
-    body.meter.charge(len(body.data), "the records")
-    found: list[bytes] = []
-    unread = serialized(body)
-    while run := list(islice(unread, _RECORDS_AT_ONCE)):
-        body.meter.charge(len(run) * footprint.OBJECT, "the records")
-        found += run
-    return blobs.as_strings(found, signature, MEDIA_TYPE)
+    return blobs.as_strings(list(serialized(body)), signature, MEDIA_TYPE)
 
 
 def records(body: bytes) -> Iterator[bytes]:

@@ -1,4 +1,8 @@
-"""Bound how many requests run and wait, and end each one that nobody waits for any more."""
+"""Bound how many requests run and wait, and end each one that nobody waits for any more.
+
+Models share the limits. While one model holds them all, another still gets its fair share, which
+is the limit divided among the models that have requests. So a slow model delays only its callers.
+"""
 
 import math
 from collections import deque
@@ -19,6 +23,7 @@ from sagemaker_tfs.errors import (
     Unavailable,
 )
 from sagemaker_tfs.inference.context import QUEUE, RequestContext
+from sagemaker_tfs.settings import OVERCOMMIT
 
 _A = TypeVar("_A")
 _T = TypeVar("_T")
@@ -42,10 +47,10 @@ class Gate:
         self._variable = deadline_variable
         self.running = 0  # with the work that goes on for requests that have ended
         self._aside = self._streams = 0
-        self._returning = (
-            0  # from `aside`. They wait at the front, and take no other request's place.
-        )
-        self._waiting: deque[Any] = deque()
+        # These are by model, and have no empty entries.
+        self._running: dict[str, int] = {}
+        self._waiting: dict[str, deque[Event]] = {}
+        self._returning: dict[str, deque[Event]] = {}  # from `aside`, ahead of those that wait
         self._inside: dict[Any, RequestContext] = {}  # by greenlet
         self._loop = gevent.get_hub().loop
         self._timer = self._loop.timer(0)
@@ -55,7 +60,7 @@ class Gate:
 
     @property
     def is_idle(self) -> bool:
-        """Work that lingers has no client, so a stop need not wait for it."""
+        """Abandoned work has no client, so a stop need not wait for it."""
         return not self._inside and not self._streams
 
     def run(self, context: RequestContext, work: Callable[[_A], _T], argument: _A) -> _T:
@@ -64,13 +69,11 @@ class Gate:
             raise Unavailable("the server is shutting down")
         current = self._watch(context)
         try:
-            if self.running < self._max_running:
-                self.running += 1
+            if self._may_run(context.queue):
+                self._enter(context.queue)
             else:
-                try:
-                    self._wait_for_slot()
-                finally:  # also if its turn never comes
-                    context.lap(QUEUE)
+                self._check_may_wait(context.queue)
+                self._wait_for_slot(context, self._waiting)
             try:
                 context.slots = self
                 context.lap(QUEUE)
@@ -78,7 +81,7 @@ class Gate:
                     raise Expired
                 return work(argument)
             finally:
-                context.when_settled(self.leave)
+                context.when_settled(self._leave, context.queue)
         except (_Interrupted, DeadlineExceeded) as cause:
             raise self._worded(cause, context) from None
         finally:
@@ -99,37 +102,30 @@ class Gate:
         if self._aside >= (most := self._max_running + self._max_waiting):
             raise Overloaded(f"the server is busy: {most} requests wait for loads; try again")
         self._aside += 1
-        self.leave()
+        self._leave(model := context.queue)
         try:
-            result = wait()
-            if self.running < self._max_running:
-                self.running += 1
+            with context.memory.idle():
+                result = wait()
+            if self._may_run(model):
+                self._enter(model)
             else:
-                self._wait_for_slot(is_returning=True)
+                self._wait_for_slot(context, self._returning)
         except BaseException:
-            self.running += 1  # for `run` to give back
+            self._enter(model)  # `run` will give this slot back.
             raise
         finally:
             self._aside -= 1
             context.lap(QUEUE)
         return result
 
-    def begin_stream(self) -> None:
+    def begin_stream(self, context: RequestContext) -> None:
         """Count a streamed reply as running until `end_stream`."""
         self._streams += 1
-        self.running += 1
+        self._enter(context.queue)
 
     def end_stream(self, context: RequestContext) -> None:
         self._streams -= 1
-        context.when_settled(self.leave)
-
-    def leave(self) -> None:
-        if self._waiting and self.running <= self._max_running:
-            self._waiting.popleft().set()  # the slot passes on, first come first served
-            if self._returning:
-                self._returning -= 1
-        else:
-            self.running -= 1
+        context.when_settled(self._leave, context.queue)
 
     def interrupt(self) -> None:
         """Give every unfinished request an error, instead of a connection that just ends."""
@@ -190,24 +186,59 @@ class Gate:
         is_a_steps_own = context.remaining() > _EARLY_SECONDS  # such as a load's limit
         return copy(cause) if is_a_steps_own else self._expired(context)
 
-    def _wait_for_slot(self, is_returning: bool = False) -> None:
-        turn = Event()
-        if is_returning:
-            self._waiting.insert(self._returning, turn)
-            self._returning += 1
-        elif len(self._waiting) - self._returning < self._max_waiting:
-            self._waiting.append(turn)
-        else:
+    def _has_room(self, model: str, own: int, total: int, limit: int) -> bool:
+        models = len(self._running) + (0 if model in self._running else 1)
+        return total < limit or (own * models < limit and total < OVERCOMMIT * limit)
+
+    def _may_run(self, model: str) -> bool:
+        if self.running < self._max_running:
+            return True
+        return self._has_room(model, self._running.get(model, 0), self.running, self._max_running)
+
+    def _check_may_wait(self, model: str) -> None:
+        own, total = len(self._waiting.get(model, ())), sum(map(len, self._waiting.values()))
+        if not self._has_room(model, own, total, self._max_waiting):
             raise Overloaded(
                 f"the server is busy: {self.running} requests are running and "
-                f"{len(self._waiting)} are waiting (SAGEMAKER_TFS_MAX_WAITING_REQUESTS); try again"
+                f"{total} are waiting (SAGEMAKER_TFS_MAX_WAITING_REQUESTS); try again"
             )
+
+    def _enter(self, model: str) -> None:
+        self.running += 1
+        self._running[model] = self._running.get(model, 0) + 1
+
+    def _leave(self, model: str) -> None:
+        self.running -= 1
+        if left := self._running.pop(model) - 1:
+            self._running[model] = left
+        while self._waiting or self._returning:
+            # The slot passes to the model that has the fewest, and there to the first in line.
+            model = min([*self._returning, *self._waiting], key=lambda m: self._running.get(m, 0))
+            if not self._may_run(model):
+                return
+            queues = self._returning if model in self._returning else self._waiting
+            turn = queues[model][0]
+            _remove(queues, model, turn)
+            self._enter(model)
+            turn.set()
+
+    def _wait_for_slot(self, context: RequestContext, queues: dict[str, deque[Event]]) -> None:
+        model, turn = context.queue, Event()
+        queues.setdefault(model, deque()).append(turn)
         try:
-            turn.wait()
+            with context.memory.idle():
+                turn.wait()
         except BaseException:
             if turn.is_set():
-                self.leave()
+                self._leave(model)
             else:
-                self._waiting.remove(turn)
-                self._returning -= is_returning
+                _remove(queues, model, turn)
             raise
+        finally:
+            context.lap(QUEUE)
+
+
+def _remove(queues: dict[str, deque[Event]], model: str, turn: Event) -> None:
+    queues[model].remove(turn)
+    if not queues[model]:
+        del queues[model]

@@ -23,7 +23,6 @@ from sagemaker_tfs.settings import MEGABYTE
 from sagemaker_tfs.state.table import ModelTable
 from sagemaker_tfs.transport import stalls
 from sagemaker_tfs.transport.http_server import Server
-from sagemaker_tfs.transport.loop_socket import LoopSocket
 from sagemaker_tfs.transport.pacing import Pacer
 
 DRAIN_SECONDS = 21.0  # with the rest of the stop, under SageMaker's 30 and our promised 25
@@ -49,8 +48,7 @@ class DrainingWorker(Worker):  # type: ignore[misc]
         wiring = self.wiring
         sys.setswitchinterval(0.001)  # the loop must not wait long behind a decoding thread
         gc.freeze()
-        body_limit = wiring.settings.limits.body_bytes
-        http = Server(self.wsgi, body_limit, LoopSocket, wiring.budget, Pacer(gevent.sleep))
+        http = wiring.http_server(self.wsgi, Pacer(gevent.sleep))
         listener = socket.socket(fileno=os.dup(self.sockets[0].fileno()))
         self.sockets[0].close()
         gateway = grpc_gateway.start(wiring, port) if (port := wiring.settings.grpc_port) else None
@@ -127,7 +125,8 @@ class DrainingWorker(Worker):  # type: ignore[misc]
         acceptor.close(server_stops, deadline)
         wait_until(is_quiet, min(deadline, monotonic() + 3 * _LAST_REPLIES_SECONDS))
         for connection in http.connections:
-            if connection.waiting_since:  # what has come by now is still read and answered
+            # What has come by now is still read and answered.
+            if connection.waiting_since or connection.waits_for_memory:
                 connection.cut(Unavailable("the server is shutting down"))
         wait_until(lambda: not acceptor.open, monotonic() + _QUIET_SECONDS / 2)
         while stopped and not stopped.is_set():

@@ -57,6 +57,8 @@ class Route:
     on_error: Callable[[Exception], Reply] = error_reply
     # With `is_prefix`, what names a path in traces, without the client's own words.
     template_of: Callable[[str], str] = lambda _: ""
+    # This finds the model's name in the environ, unless the path has a field called `name`.
+    model_of: Callable[[dict[str, Any]], str] = lambda _: ""
 
 
 def probe(path: str, **handlers: Handler) -> Route:

@@ -7,13 +7,14 @@ from urllib.parse import unquote
 import falcon
 
 from sagemaker_tfs import errors
-from sagemaker_tfs.budget import Holding
+from sagemaker_tfs.budget import Reservation
+from sagemaker_tfs.formats.table import memory_factor
 from sagemaker_tfs.frontend.protocol import PROBE, Handler, Lane, Request, Route
 from sagemaker_tfs.frontend.wiring import Wiring
 from sagemaker_tfs.inference import tfs_uri
 from sagemaker_tfs.inference.context import ENCODE, STAGES, RequestContext
 from sagemaker_tfs.transport import compression
-from sagemaker_tfs.transport.http_server import IS_GONE, REFUSAL, STARTED, StreamBroken
+from sagemaker_tfs.transport.http_server import IS_GONE, MEMORY, REFUSAL, STARTED, StreamBroken
 from sagemaker_tfs.transport.replies import Reply, as_serving_error, error_reply
 
 _SERVER_TIMING = ", ".join(f"{stage};dur=%.3f" for stage in STAGES)
@@ -32,6 +33,7 @@ class Responder:
         self._context_type = wiring.telemetry.context_type
         self._tracer = None if route.label == PROBE else wiring.telemetry.tracer
         self._inference = wiring.resources.inference
+        self._has_several_models = wiring.has_several_models
         self._gate = wiring.gates.get(route.lane)
         is_management = route.lane is Lane.MANAGEMENT
         self._timeout = _MANAGEMENT_SECONDS if is_management else wiring.settings.timeout
@@ -46,9 +48,9 @@ class Responder:
     def respond(self, req: falcon.Request, resp: falcon.Response, **fields: str) -> None:
         route, environ, telemetry = self._route, req.env, self._telemetry
         body = environ["wsgi.input"].read()
-        holding = Holding(self._budget, len(body))
+        memory = environ.pop(MEMORY, None) or Reservation(self._budget)
         context = self._context_type(
-            self._timeout, len(body), environ[STARTED], holding, environ[IS_GONE]
+            self._timeout, len(body), environ[STARTED], memory, environ[IS_GONE]
         )
         request = Request(environ, body, context)
         given_id = environ.get(_INFERENCE_ID) or environ.get("HTTP_X_REQUEST_ID")
@@ -61,10 +63,12 @@ class Responder:
                 handler = partial(self._decoded, handler, fields)
             if handler is None:
                 reply = self._not_allowed(req.method)
+            elif self._gate:
+                if route.lane is Lane.INFERENCE and self._has_several_models():
+                    context.queue = unquote(fields.get("name", "")) or route.model_of(environ)
+                reply = self._gate.run(context, handler, request)
             else:
-                reply = (
-                    self._gate.run(context, handler, request) if self._gate else handler(request)
-                )
+                reply = handler(request)
         except Exception as error:
             reply = route.on_error(error)
         context.lap(ENCODE)
@@ -100,9 +104,10 @@ class Responder:
 
     def _inflate(self, request: Request, encoding: str) -> None:
         body, limit = request.body, self._inference.limits.body_bytes
+        factor = memory_factor(request.environ.get("CONTENT_TYPE", ""))
         request.body = self._inference.compute(
             len(body) * _MOST_INFLATION,
-            lambda: compression.inflate(body, encoding, limit, request.context),
+            lambda: compression.inflate(body, encoding, limit, request.context, factor),
             request.context,
         )
         request.context.body_bytes = len(request.body)
@@ -118,7 +123,7 @@ class Responder:
             context.allow(self._timeout)
             return gate.within(context, lambda: next(chunks, None))
 
-        gate.begin_stream()
+        gate.begin_stream(context)
         try:
             yield b""
             while (chunk := next_chunk()) is not None:

@@ -25,8 +25,6 @@ from sagemaker_tfs.inference.context import RequestContext
 from sagemaker_tfs.settings import Limits
 from sagemaker_tfs.state.counters import shared_counters
 from sagemaker_tfs.transport import ports
-from sagemaker_tfs.transport.http_server import Server
-from sagemaker_tfs.transport.loop_socket import LoopSocket
 
 _HOST = "127.0.0.1"
 _LEAST_RUNNING, _MOST_WAITING = 64, 1024  # one handler may make many calls at once
@@ -78,7 +76,7 @@ class ScriptProxy:
 def _for_scripts(public: Wiring) -> Wiring:
     """The calls have a gate of their own, which a drain does not close.
 
-    In the public one they would wait for the slots that their own requests hold.
+    In the public one they would wait for the slots and the memory that their own requests hold.
     """
     wiring, settings = copy.copy(public), public.settings
     running = max(settings.max_running, _LEAST_RUNNING)
@@ -92,6 +90,7 @@ def _for_scripts(public: Wiring) -> Wiring:
         limits=replace(settings.limits, body_bytes=body_bytes),
     )
     wiring.gates = {Lane.INFERENCE: Gate(running, _MOST_WAITING, "SAGEMAKER_TFS_TIMEOUT_SECONDS")}
+    wiring.budget = public.budget_for_scripts
     wiring.telemetry = _Uncounted(public.telemetry.metrics, public.telemetry.access_log)
     return wiring
 
@@ -99,7 +98,7 @@ def _for_scripts(public: Wiring) -> Wiring:
 def _serve_rest(wiring: Wiring, descriptor: int) -> object:
     app = falcon.App()
     app.add_sink(Responder(wiring, tfs_rest.route(wiring.resources)).respond, "")
-    http = Server(app, wiring.settings.limits.body_bytes, LoopSocket, wiring.budget)
+    http = wiring.http_server(app)
     listener = gevent.socket.socket(fileno=descriptor)
     acceptor = gevent.server.StreamServer(listener, lambda client, _: http.serve(client))
     acceptor.start()

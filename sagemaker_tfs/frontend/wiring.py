@@ -1,9 +1,16 @@
 """Everything that one worker needs, built once after the fork."""
 
+import os
+from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 
+import gevent
+import psutil
+
 from sagemaker_tfs import resources
-from sagemaker_tfs.budget import Budget
+from sagemaker_tfs.budget import CELLS_PER_ROW, Budget
+from sagemaker_tfs.formats.table import memory_factor
 from sagemaker_tfs.frontend import kserve, sagemaker, tfs
 from sagemaker_tfs.frontend.admission import Gate
 from sagemaker_tfs.frontend.protocol import Lane, Resources
@@ -12,15 +19,19 @@ from sagemaker_tfs.frontend.telemetry.access_log import AccessLog
 from sagemaker_tfs.frontend.telemetry.metrics import Metrics
 from sagemaker_tfs.frontend.telemetry.recorder import Telemetry
 from sagemaker_tfs.inference.batching import Batcher
+from sagemaker_tfs.inference.engine_client.call_limits import CallLimits
 from sagemaker_tfs.inference.engine_client.client import EngineClient
 from sagemaker_tfs.inference.engine_client.on_demand import OnDemandClient
 from sagemaker_tfs.inference.path import Inference
 from sagemaker_tfs.scripts.client import ScriptClient
-from sagemaker_tfs.settings import Settings
+from sagemaker_tfs.settings import OVERCOMMIT, Settings
 from sagemaker_tfs.state.control import ControlClient
 from sagemaker_tfs.state.counters import InFlight, shared_counters
 from sagemaker_tfs.state.load_counts import LoadCounts
 from sagemaker_tfs.state.table import SharedTable
+from sagemaker_tfs.transport.http_server import Server
+from sagemaker_tfs.transport.loop_socket import LoopSocket
+from sagemaker_tfs.transport.pacing import Pacer
 
 PROTOCOLS = (sagemaker.PROTOCOL, tfs.PROTOCOL, kserve.PROTOCOL)
 
@@ -32,9 +43,7 @@ class Wiring:
         engines, metrics = _engines_and_metrics(settings, folder, in_flight)
         self.settings = settings
         self.folder, self.slot = folder, slot
-        cells = shared_counters(folder / "request-memory", settings.workers)
-        read_memory = None if settings.request_memory_is_fixed else resources.memory
-        self.budget = Budget(settings.request_memory, cells, slot, read_memory)
+        self.budget, self.budget_for_scripts = _budgets(settings, folder, slot)
         tracer = tracer_setup.start(reports=slot == 0)
         self.telemetry = Telemetry(metrics, AccessLog(settings.access_log), tracer)
         limits = settings.max_running, settings.max_waiting
@@ -43,19 +52,47 @@ class Wiring:
             Lane.MANAGEMENT: Gate(32, 224, "SAGEMAKER_TFS_WAIT_TIME_SECONDS"),
         }
         batching = settings.batching
-        batcher = Batcher(engines, batching, metrics.record_batch) if batching else None
-        inference = Inference(engines, settings.limits, batcher)
+        calls = CallLimits(engines, settings)
+        batcher = Batcher(calls, batching, metrics.record_batch) if batching else None
+        inference = Inference(engines, settings.limits, calls, batcher)
         grace = settings.script.grace
         scripts = ScriptClient(slot, grace if grace < settings.timeout else None)
         self.resources = Resources(
             settings, engines.table, inference, engines, scripts, ControlClient(folder)
         )
 
+    def http_server(
+        self, app: Callable[..., Iterable[bytes]], pacer: Pacer | None = None
+    ) -> Server:
+        limit, timeout = self.settings.limits.body_bytes, self.settings.timeout
+        return Server(
+            app, limit, LoopSocket, self.budget, pacer, memory_factor, timeout, gevent.sleep
+        )
+
+    def has_several_models(self) -> bool:
+        return self.settings.shares_engines(len(self.resources.table().models))
+
+
+def _budgets(settings: Settings, folder: Path, slot: int) -> tuple[Budget, Budget]:
+    """Return the budget as clients' requests see it, and as the calls of their scripts do."""
+    limit, workers = settings.request_memory, settings.workers
+    cells = shared_counters(folder / "request-memory", 2 * workers * CELLS_PER_ROW)
+    container = server = None
+    if not settings.request_memory_is_fixed:
+        container = resources.memory
+        if settings.memory_limit:
+            supervisor = psutil.Process(os.getppid()).ppid()  # Our parent is gunicorn's arbiter.
+            server = partial(resources.memory_of_family, supervisor, settings.memory_limit)
+    return (
+        Budget(limit, cells, slot, 0, container, server),
+        Budget(limit, cells, workers + slot, workers, container, server),
+    )
+
 
 def _engines_and_metrics(
     settings: Settings, folder: Path, in_flight: InFlight
 ) -> tuple[EngineClient, Metrics]:
-    slot, threads = in_flight.worker, settings.max_running + 8
+    slot, threads = in_flight.worker, 2 * OVERCOMMIT * settings.max_running + 8
     if not settings.on_demand:
         engines = EngineClient(SharedTable(folder), in_flight, threads)
         return engines, Metrics(folder, slot, settings.workers, engines.table)

@@ -12,10 +12,10 @@ import gevent
 import numpy as np
 from gevent.hub import Waiter
 
-from sagemaker_tfs.budget import Holding
+from sagemaker_tfs.budget import Reservation
 from sagemaker_tfs.errors import DeadlineExceeded, Expired, Overloaded, Unavailable
 from sagemaker_tfs.inference.context import MODEL, QUEUE, RequestContext
-from sagemaker_tfs.inference.engine_client.client import EngineClient
+from sagemaker_tfs.inference.engine_client.call_limits import CallLimits
 from sagemaker_tfs.inference.target import PredictCall, Prediction
 from sagemaker_tfs.settings import Batching
 from sagemaker_tfs.transport.greenlets import Greenlets
@@ -46,9 +46,7 @@ class _Queue:
 
 
 class Batcher:
-    def __init__(
-        self, client: EngineClient, settings: Batching, observe: Callable[[str, int], None]
-    ):
+    def __init__(self, client: CallLimits, settings: Batching, observe: Callable[[str, int], None]):
         self._client = client
         self._settings = settings
         self._observe = observe
@@ -84,7 +82,7 @@ class Batcher:
 
     def _withdraw(self, queue: _Queue, waiting: _Waiting) -> None:
         if waiting.is_taken:  # the others still need its batch
-            settle = waiting.context.linger()
+            settle = waiting.context.retain()
             waiting.on_done = lambda _: settle()
         else:
             queue.waiting.remove(waiting)
@@ -125,7 +123,7 @@ class Batcher:
 
     def _run(self, queue: _Queue, batch: list[_Waiting]) -> None:
         timeout = max([waiting.context.deadline for waiting in batch]) - monotonic()
-        context = RequestContext(timeout, holding=Holding(batch[0].context.holding.budget))
+        context = RequestContext(timeout, memory=Reservation(batch[0].context.memory.budget))
         outcomes: list[_Outcome]
         try:
             outcomes = self._merged(batch, context)
@@ -134,7 +132,7 @@ class Batcher:
             is_shared = len(batch) == 1 or isinstance(error, Unavailable | DeadlineExceeded)
             # The error is copied, since its traceback would keep this frame and the inputs.
             outcomes = [copy(as_serving_error(error)) if is_shared else None] * len(batch)
-        context.holding.release()
+        context.memory.release()
         queue.running -= 1
         self._dispatch(queue)
         # Replies are delivered after the next batch is sent, so that the engine is kept busy.
@@ -149,8 +147,6 @@ class Batcher:
             alone = self._client.predict(call, context)
             batch[0].context.version = context.version or batch[0].context.version
             return [alone]
-        size = sum([array.nbytes for array in call.inputs.values()]) // batch[0].rows * rows
-        context.charge(size, "the batch")
         inputs = {
             name: np.concatenate([w.call.inputs[name] for w in batch]) for name in call.inputs
         }

@@ -24,7 +24,7 @@ def answer(
 ) -> Answer:
     request: Any = _REQUESTS[uri.method](model_spec=uri.model.to_spec(signature_name))
     examples.move_into(request.input, data)
-    result = inference.engines.run_examples(uri, request, context).result
+    result = inference.calls.run_examples(uri, request, context).result
     del request  # Reading the result may need its memory.
     return inference.compute(
         context.body_bytes, partial(examples.to_answer, result, context), context
@@ -47,5 +47,5 @@ def multi_inference(
         answer = inference.compute(context.body_bytes, read, context)
         return inference.encode(answer.arrays, partial(json_writer.content, answer), context)
 
-    results = inference.engines.run_examples(uri, request, context).results
+    results = inference.calls.run_examples(uri, request, context).results
     return b'{"results":[%b]}' % b",".join(map(written, results))

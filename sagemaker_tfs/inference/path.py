@@ -8,36 +8,44 @@ straight to `call`.
 """
 
 from collections.abc import Callable
-from functools import partial
 from typing import TypeVar
 
 from sagemaker_tfs import resources
+from sagemaker_tfs.budget import COPIES, UNCOUNTED, MustWait
 from sagemaker_tfs.formats.interface import Answer, Inputs
+from sagemaker_tfs.formats.table import TEXT_REPLY
 from sagemaker_tfs.inference import fitting, ranking
 from sagemaker_tfs.inference.batching import Batcher
 from sagemaker_tfs.inference.context import DECODE, RequestContext
+from sagemaker_tfs.inference.engine_client.call_limits import CallLimits
 from sagemaker_tfs.inference.engine_client.client import EngineClient
 from sagemaker_tfs.inference.target import PredictCall, Prediction, Target
 from sagemaker_tfs.inference.tfs_uri import TfsUri
 from sagemaker_tfs.settings import Limits
-from sagemaker_tfs.tensors import footprint, signatures
+from sagemaker_tfs.tensors import signatures
 from sagemaker_tfs.tensors.columns import Columns
 from sagemaker_tfs.transport.threads import Threads
 
 _T = TypeVar("_T")
 _QUICK_BYTES = 64 * 1024
 _LARGE_REPLY = 32 << 20  # at the peak of writing it
-_RANKING_COPIES = 6
 # Most formats hold the GIL, so more threads would add memory and no speed. With several, one huge
 # body does not hold up every image.
 _FORMAT_THREADS = 3
 
 
 class Inference:
-    def __init__(self, engines: EngineClient, limits: Limits, batcher: Batcher | None = None):
+    def __init__(
+        self,
+        engines: EngineClient,
+        limits: Limits,
+        calls: CallLimits | None = None,
+        batcher: Batcher | None = None,
+    ):
         self.engines = engines
         self.limits = limits
-        self._predict = (batcher or engines).predict
+        self.calls = calls or engines
+        self._predict = (batcher or self.calls).predict
         self._threads = Threads(_FORMAT_THREADS)
 
     def target(self, uri: TfsUri, signature_name: str, context: RequestContext) -> Target:
@@ -54,7 +62,7 @@ class Inference:
         return Target(uri, model, signatures.choose(model.signatures, signature_name))
 
     def decode(self, cost: int, work: Callable[[], _T], context: RequestContext) -> _T:
-        decoded = work() if cost <= _QUICK_BYTES else self._threads.run(work, context)
+        decoded = self.compute(cost, work, context)
         context.lap(DECODE)
         return decoded
 
@@ -63,11 +71,10 @@ class Inference:
         answer, inputs = fitting.run(self, target, inputs, context)
         if classes := target.options.classes:
             scores, spec = answer.arrays[classes.output], target.signature.outputs[classes.output]
-            context.charge(_RANKING_COPIES * scores.nbytes, "ranking the classes")
+            context.reserve(COPIES * scores.nbytes, "ranking the classes")
             ranked = self.compute(
                 scores.nbytes, lambda: ranking.rank(scores, spec, classes), context
             )
-            context.refund(max(_RANKING_COPIES * scores.nbytes - ranked.nbytes, 0))
             answer = Answer(
                 answer.form if inputs.form else "rows", {classes.output: ranked}, context
             )
@@ -77,6 +84,9 @@ class Inference:
         """Send arrays to an engine as they are, in a batch with others if batching is on."""
         if call.outputs:
             call.target.signature.check_output_names(call.outputs)
+        # The arrays may be larger than the body that they came in, as after a cast.
+        if (size := COPIES * sum([array.nbytes for array in call.inputs.values()])) > UNCOUNTED:
+            context.reserve(size, "the decoded inputs")
         prediction = self._predict(call, context)
         call.inputs.clear()  # Encoding the reply may need their memory.
         return prediction
@@ -86,22 +96,31 @@ class Inference:
         arrays: Columns,
         work: Callable[[], _T],
         context: RequestContext,
-        peak_of: footprint.OfReply = footprint.as_text,
+        factor: int = TEXT_REPLY,
         least_cost: int = 0,
     ) -> _T:
-        """Charge for writing a reply. Whoever sends it counts the reply itself."""
-        size = sum([array.nbytes for array in arrays.values()])
-        # Strings take a while to measure.
-        peak = self.compute(size // 16, partial(peak_of, arrays), context)
-        if peak <= _QUICK_BYTES and not least_cost:
-            return work()
-        context.charge(peak, "writing the reply")
+        """Writing takes about `factor` times the arrays' size. The sender counts the reply."""
+        peak = factor * sum([array.nbytes for array in arrays.values()])
+        if peak > UNCOUNTED:
+            context.reserve(peak, "writing the reply")
         if peak > _LARGE_REPLY:  # It would otherwise come on top of what the earlier steps freed.
             self.compute(peak, resources.give_back_freed_memory, context)
-        written = self.compute(max(peak // 8, least_cost), work, context)
-        context.refund(peak)
-        return written
+        # The reservation shows long strings too, which an array's size leaves out.
+        cost = max(peak, context.memory.size) // COPIES
+        return self.compute(max(cost, least_cost), work, context)
 
     def compute(self, cost: int, work: Callable[[], _T], context: RequestContext) -> _T:
-        """Do work worth `cost` bytes of parsing, in a thread if it would hold up other requests."""
-        return work() if cost <= _QUICK_BYTES else self._threads.run(work, context)
+        """Do work worth `cost` bytes of parsing, in a thread if it would hold up other requests.
+
+        Work whose charge does not fit yet is dropped, and begun again when there is room.
+        """
+        memory = context.memory
+        charged, least = memory.charged, 0
+        while True:
+            try:
+                return work() if cost <= _QUICK_BYTES else self._threads.run(work, context)
+            except MustWait as shortage:
+                size, what = max(shortage.size, least), shortage.what
+            memory.charged = charged
+            context.reserve(size, what)
+            least = min(2 * size, memory.budget.limit)  # Doubling keeps the attempts few.

@@ -1,12 +1,12 @@
 """Answer a request in KServe v2's format, which both /v2 and /invocations take."""
 
+from sagemaker_tfs.formats.table import BINARY_REPLY, TEXT_REPLY
 from sagemaker_tfs.formats.v2 import body as v2_body
 from sagemaker_tfs.formats.v2 import tensors as v2_tensors
 from sagemaker_tfs.formats.v2.tensors import InferRequest
 from sagemaker_tfs.inference.context import RequestContext
 from sagemaker_tfs.inference.path import Inference
 from sagemaker_tfs.inference.target import PredictCall, Prediction, Target
-from sagemaker_tfs.tensors import footprint
 
 
 def infer(
@@ -37,5 +37,5 @@ def answer(
         )
         return b"".join(parts), len(parts[0]) if len(parts) > 1 else None
 
-    peak_of = footprint.as_binary if request.wants_only_binary() else footprint.as_text
-    return inference.encode(prediction.outputs, encode, context, peak_of)
+    factor = BINARY_REPLY if request.wants_only_binary() else TEXT_REPLY
+    return inference.encode(prediction.outputs, encode, context, factor)

@@ -15,11 +15,12 @@ from sagemaker_tfs.inference.context import DECODE, ENCODE, MODEL, RequestContex
 from sagemaker_tfs.scripts.heartbeat import Heartbeat
 from sagemaker_tfs.scripts.link import Link, Mailbox
 from sagemaker_tfs.state.table import ScriptAddress
-from sagemaker_tfs.transport.messages import SMALL, Message
+from sagemaker_tfs.transport.messages import Message
 
 Predict = Callable[..., dict[str, Any]]
 _LAST = frozenset(("reply", "end", "error", "handover", "lost"))  # the handlers have returned
 _REPORT_SECONDS = 0.5
+_MESSAGE_COPIES = 2  # as it came over the socket, and parsed
 
 
 class Exchange:
@@ -36,39 +37,26 @@ class Exchange:
         self.opened = context.mark
         self.wanted_until = math.inf  # until it is abandoned
         self._last = ""  # the kind of the latest message received
-        self._size = 0  # and what it is charged
-        self._admitted = 0  # all that has been charged for messages as they came
-        self._owed = 0  # for the last call, whose answer may still be on its way
         self.mailbox = Mailbox()
-        self.settle: Callable[[], None] | None = None  # set while it lingers
+        self.settle: Callable[[], None] | None = None  # set while the handler outlasts its request
 
     def send(self, *message: Any) -> None:
         self._last = "sent"
         self._process.link.send_soon(self._tag, message)
 
     def invoke(self, fields: list[object], body: bytes) -> Message:
-        context, copy = self._context, len(body) if len(body) > SMALL else 0
-        if copy:
-            context.charge(copy, "the script's copy of the body")
-        self.send("invoke", fields, context.deadline, body)
-        message = self.receive()
-        if copy:
-            context.refund(copy)
-        return message
+        self._context.is_in_script = True
+        self.send("invoke", fields, self._context.deadline, body)
+        return self.receive()
 
     def receive(self) -> Message:
         """Return the script's next message, serving its calls of `context.predict` meanwhile."""
         while True:
             try:
-                message, size = self.mailbox.get()
+                message = self.mailbox.get()
             finally:
                 self._context.lap(self.stage)
-            if self._owed:
-                self._repay()
             kind = self._last = message[0]
-            self._size = size if size > SMALL else 0
-            if self._size:
-                self._context.refund(size)  # The copy that came over the socket has been freed.
             if kind in ("error", "lost", "refused"):
                 raise errors.from_status(*message[1:])
             if kind != "predict":
@@ -81,7 +69,6 @@ class Exchange:
             while (message := self.receive())[0] == "chunk":
                 yield message[1]
                 self._context.lap(ENCODE)  # the client's time is not the script's
-                self._context.refund(self._size)
                 if message[2]:
                     self.send("more")
                 del message
@@ -89,13 +76,11 @@ class Exchange:
             self.close()
 
     def admits(self, size: int) -> bool:
-        self._repay()
         try:
-            self._context.charge(2 * size, "what the inference script sent back")
+            self._context.reserve(_MESSAGE_COPIES * size, "what the inference script sent back")
         except errors.ServingError as error:
-            self.mailbox.put((("refused", error.status, str(error)), 0))
+            self.mailbox.put(("refused", error.status, str(error)))
             return False
-        self._admitted += 2 * size
         return True
 
     def close(self) -> None:
@@ -111,13 +96,13 @@ class Exchange:
             self.send("cancel", until, until - grace if grace else 0.0)
         if has_ended or last == "forward":  # between the two handlers, none of its code runs
             del process.exchanges[self._tag]
+            self._context.is_in_script = False
         else:
-            self.settle = self._context.linger()
+            self.settle = self._context.retain()
 
     def _serve_predict(self, message: Message) -> None:
         # A handler may call the model any number of times, and holds one call's memory at once.
-        holding = self._context.holding
-        before = holding.size - self._admitted
+        charged = self._context.memory.charged
         try:
             outputs = self._predict(*message[1:])
         except errors.ModelFault as fault:
@@ -126,11 +111,7 @@ class Exchange:
             self.send("error", error.status, str(error))
         else:
             self.send("arrays", outputs)
-        self._owed = holding.size - self._admitted - before + self._size
-
-    def _repay(self) -> None:
-        owed, self._owed = self._owed, 0
-        self._context.refund(owed)
+        self._context.memory.charged = charged
 
 
 class _Process:
@@ -161,11 +142,11 @@ class _Process:
         exchange = self.exchanges.get(tag)
         return exchange is not None and not exchange.settle and exchange.admits(size)
 
-    def on_message(self, tag: int, message: Message, size: int) -> None:
+    def on_message(self, tag: int, message: Message) -> None:
         if (exchange := self.exchanges.get(tag)) is None:
             return
         if not exchange.settle:
-            exchange.mailbox.put((message, size))
+            exchange.mailbox.put(message)
         elif message[0] == "ended":
             del self.exchanges[tag]
             exchange.settle()
@@ -179,7 +160,7 @@ class _Process:
             if exchange.settle:
                 exchange.settle()
             else:
-                exchange.mailbox.put((lost, 0))
+                exchange.mailbox.put(lost)
 
 
 class ScriptClient:

@@ -25,7 +25,7 @@ class Receiver(Protocol):
     def admits(self, tag: int, size: int) -> bool:
         """A large message is coming. If the answer is no, it is skipped and takes no memory."""
 
-    def on_message(self, tag: int, message: Message, size: int) -> None: ...
+    def on_message(self, tag: int, message: Message) -> None: ...
 
     def on_closed(self) -> None: ...
 
@@ -143,7 +143,7 @@ class Link:
             if body + size > length:
                 break
             start = body + size
-            on_message(tag, marshal.loads(data[body:start]), size)
+            on_message(tag, marshal.loads(data[body:start]))
         self._rest = data[start:]
 
     def _add_to_large(self, data: bytes) -> None:
@@ -152,9 +152,9 @@ class Link:
             return
         self._large += data
         if not self._missing:
-            message, size = marshal.loads(self._large), len(self._large)
+            message = marshal.loads(self._large)
             self._large = None
-            self._receiver.on_message(self._large_tag, message, size)
+            self._receiver.on_message(self._large_tag, message)
 
     def let_go(self) -> None:
         """Read and write no more. A process that shares the socket keeps its use of it."""

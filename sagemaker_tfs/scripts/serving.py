@@ -94,7 +94,7 @@ class Worker:
     def admits(self, tag: int, size: int) -> bool:
         return True
 
-    def on_message(self, tag: int, message: Message, size: int = 0) -> None:
+    def on_message(self, tag: int, message: Message) -> None:
         kind = message[0]
         if kind == "invoke":
             self._server.start(self, tag, message)

@@ -14,15 +14,13 @@ _CHECKED_AT_ONCE = 1 << 20
 def cast(array: Array, spec: TensorSpec, meter: Meter = UNMETERED) -> Array:
     target = spec.dtype
     if target.kind == "string" and array.dtype.kind in "OSU":
-        size = 2 * footprint.of_tensor(array.shape, target) + 2 * array.nbytes
-        meter.charge(size, f"input {spec.name!r} as strings")
+        meter.charge(2 * footprint.OBJECT * array.size, f"input {spec.name!r} as strings")
         return _to_strings(array, spec)
     if array.dtype == target.numpy:
         return array
     source_kinds = {"float": "biuf", "int": "biuf", "bool": "biuf", "complex": "biufc"}
     if array.dtype.kind not in source_kinds.get(target.kind, ""):
         raise InvalidInput(f"input {spec.name!r} expects {target.name}, got {array.dtype}")
-    meter.charge(array.size * target.numpy.itemsize, f"input {spec.name!r} as {target.name}")
     with np.errstate(all="ignore"):
         converted = array.astype(target.numpy, order="C")
         if array.dtype.kind in "iu" or target.kind in ("int", "bool"):

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from sagemaker_tfs.budget import TOO_SMALL_TO_COUNT, UNMETERED, Meter
+from sagemaker_tfs.budget import COPIES, UNMETERED, Meter
 from sagemaker_tfs.errors import InvalidInput, TooLarge, quoted
 from sagemaker_tfs.protos import tensorflow as tf
 from sagemaker_tfs.protos.packed import PackedTensor
@@ -19,7 +19,7 @@ _MOST_REPEATS = 1 << 22
 _LARGEST_MESSAGE = 2**31 - 1
 _ELEMENTS_AT_ONCE = 65_536
 _STRINGS_AT_ONCE = 4096
-_STRING_COPIES = 2
+_SMALL_BYTES = 4096
 
 Pieces = list[bytes | memoryview]
 
@@ -38,8 +38,8 @@ def to_array(
         raise InvalidInput(f"{problem}: expected numbers, booleans or strings, got {dtype.name}")
     shape = [dim.size for dim in proto.tensor_shape.dim]
     count = dtypes.element_count(problem, shape, max_elements)
-    if (needed := footprint.of_tensor(shape, dtype)) > TOO_SMALL_TO_COUNT:
-        meter.charge(needed, f"input {name!r}")
+    if not count:
+        meter.charge(footprint.of_empty(shape), f"the empty rows of input {name!r}")
     if content := content or proto.tensor_content:
         if dtype.kind == "string":
             return dtypes.strings(_split_strings(problem, content, count)).reshape(shape)
@@ -52,10 +52,10 @@ def to_array(
     if count - len(values) > _MOST_REPEATS:  # a few bytes must not ask for gigabytes
         raise TooLarge(f"{problem}: shape {shape} takes {count} values, got {len(values)}")
     if len(values) < count:
+        each = dtype.numpy.itemsize
         if dtype.kind == "string" and len(values):
-            # The repeats share one object here, but the request and the engine each copy them.
-            size = _STRING_COPIES * len(values[-1]) * (count - len(values))
-            meter.charge(size, f"the repeated string of input {name!r}")
+            each += len(values[-1])
+        meter.charge(COPIES * each * (count - len(values)), f"the repeats of input {name!r}")
         filled = np.empty(count, dtype.numpy)
         filled.fill(values[-1] if len(values) else b"" if dtype.kind == "string" else 0)
         filled[: len(values)] = values
@@ -70,7 +70,7 @@ def from_packed(name: str, packed: PackedTensor) -> Array:
         content += value
         packed.ClearField(field.name)
     rest = packed.SerializeToString()
-    if content and len(rest) < TOO_SMALL_TO_COUNT:
+    if content and len(rest) < _SMALL_BYTES:
         kind, shape, size = _read_header(rest)
         if size == len(content):
             return np.ndarray(shape, kind, content)
@@ -119,7 +119,7 @@ def append_map(head: bytes, number: int, arrays: Arrays) -> bytes:
     if size > _LARGEST_MESSAGE:
         raise TooLarge(f"the inputs take {size} bytes, over gRPC's limit of 2 GiB")
     message = b"".join(pieces)
-    if size <= TOO_SMALL_TO_COUNT:
+    if size <= _SMALL_BYTES:
         return message
     for name, array in arrays.items():
         if array.dtype != object:

@@ -22,7 +22,10 @@ def body_too_large(what: str, limit: int) -> TooLarge:
     )
 
 
-def inflate(body: bytes, encoding: str, limit: int, meter: Meter = UNMETERED) -> bytes:
+def inflate(
+    body: bytes, encoding: str, limit: int, meter: Meter = UNMETERED, factor: int = 1
+) -> bytes:
+    """The result is charged for `factor` times, as a body of its size would have been."""
     encoding = encoding.strip().lower()
     if encoding == "identity":
         return body
@@ -34,10 +37,9 @@ def inflate(body: bytes, encoding: str, limit: int, meter: Meter = UNMETERED) ->
         if (size := size + len(piece)) > limit:
             raise body_too_large(_INFLATED, limit)
         if size <= _KEPT_WHILE_COUNTING:
-            meter.charge(len(piece), _INFLATED)
             inflated.write(piece)
+    meter.charge(factor * size, _INFLATED)
     if size > _KEPT_WHILE_COUNTING:
-        meter.charge(size - inflated.tell(), _INFLATED)
         inflated.seek(0)
         inflated.writelines(_pieces(body, encoding, meter))
     return inflated.getvalue()

@@ -26,12 +26,15 @@ def service(is_ready: Callable[[], bool], services: Collection[str]) -> grpc_ser
             raise NotFound(f"expected one of {listed(known)}, got {quoted(request.service)}")
         return state(request.service)
 
-    def watch(_: grpc_server.Runner, data: bytes, call: grpc.ServicerContext) -> Iterator[bytes]:
-        name, last = grpc_server.parse(HealthCheckRequest, data).service, None
-        while call.is_active():
-            if (now := state(name).SerializeToString()) != last:
-                yield (last := now)
-            time.sleep(_WATCH_SECONDS)
+    def watch(
+        _: grpc_server.Runner, requests: Iterator[grpc_server.Received], call: grpc.ServicerContext
+    ) -> Iterator[bytes]:
+        for received in requests:
+            name, last = received.take().service, None
+            while call.is_active():
+                if (now := state(name).SerializeToString()) != last:
+                    yield (last := now)
+                time.sleep(_WATCH_SECONDS)
 
     descriptor = health.DESCRIPTOR.services_by_name["Health"]
     return grpc_server.Service(descriptor, "health", {"Check": check}, {"Watch": watch}, ("Check",))

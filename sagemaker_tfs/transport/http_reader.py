@@ -2,31 +2,29 @@
 
 import io
 import sys
-import tempfile
 from collections import deque
 from collections.abc import Callable
-from contextlib import suppress
 from functools import lru_cache
 from time import monotonic
-from typing import IO, Any
+from typing import Any
 
 import httptools
 
 from sagemaker_tfs import errors
-from sagemaker_tfs.budget import Holding
 from sagemaker_tfs.settings import MEGABYTE
 from sagemaker_tfs.transport import http_rules
 from sagemaker_tfs.transport.compression import body_too_large
+from sagemaker_tfs.transport.spool import Spool
 
 REFUSAL = "sagemaker_tfs.refusal"  # in the environ: an error for the app to render and count
 STARTED = "sagemaker_tfs.started"
 IS_GONE = "sagemaker_tfs.is_gone"  # a function that says whether the client has left
+MEMORY = "sagemaker_tfs.memory"  # a large body's reservation, which the app may take and release
 HEAD_READ_BYTES = 16 * 1024  # which also bounds how many pipelined requests run in one turn
 _CHUNKED_READ_BYTES = 64 * 1024
 _BODY_READ_BYTES = MEGABYTE
 _LARGEST_HEAD = 65_536
 _MOST_HEADERS = 256  # since 64 KB of tiny ones would take a megabyte
-_SPILL_BYTES = 32 * MEGABYTE
 
 Environ = dict[str, Any]
 
@@ -34,14 +32,13 @@ Environ = dict[str, Any]
 class RequestReader:
     """Call `feed`, answer what is `complete`, and call `watch` if a request is `unfinished`."""
 
-    def __init__(self, body_limit: int, holding: Holding, is_gone: Callable[[], bool]) -> None:
+    def __init__(self, body_limit: int, is_gone: Callable[[], bool]) -> None:
         self.complete: deque[tuple[Environ, bool]] = deque()  # each with its wish to keep alive
         self.unfinished = False
         self.refusal: errors.ServingError | None = None  # of what follows those. It is final.
         self.started = 0.0
         self.body_bytes = 0  # of the unfinished request, so far
         self._body_limit = body_limit
-        self._holding = holding
         self._blank: Environ = {
             "REQUEST_METHOD": "GET",
             "QUERY_STRING": "",
@@ -62,7 +59,7 @@ class RequestReader:
         self._length: int | None = 0  # None for chunks
         self._framing_bytes = 0  # of headers, chunk extensions and trailers, all of which pile up
         self._content = b""  # a body that came in one piece, as most do
-        self._pieces: IO[bytes] | None = None
+        self._pieces: io.BytesIO | Spool | None = None
 
     def feed(self, data: bytes) -> None:
         self._framing_bytes += len(data)
@@ -80,31 +77,17 @@ class RequestReader:
         if self._framing_bytes > _LARGEST_HEAD:
             self.refuse(errors.from_status(431, f"headers exceed {_LARGEST_HEAD} bytes"))
 
-    def watch(self) -> bool:
-        """Charge the unfinished body, and say whether its client waits for a 100 (Continue)."""
+    def watch(self) -> Environ | None:
+        """Return the unfinished request once, when its headers are complete."""
         if not self._in_body:
             if len(self._environ) > self._most_entries:
                 self.refuse(_too_many_headers())
-            return False
+            return None
         is_new, self._is_watched = not self._is_watched, True
-        holding = self._holding
-        try:
-            if is_new and self._length:  # refused at once, but only what comes is held
-                holding.release()
-                holding.charge(self._length, "the body")
-                holding.release()
-            holding.charge(self.body_bytes - holding.size, "the body")
-        except errors.ServingError as error:
-            self.refuse(error)
-            return False
-        return (
-            is_new
-            and self._environ.get("HTTP_EXPECT", "").lower() == "100-continue"
-            and self._environ["SERVER_PROTOCOL"] != "HTTP/1.0"
-        )
+        return self._environ if is_new else None
 
     def read_size(self) -> int:
-        """Never read far past the unfinished request, since what follows it is not charged."""
+        """Never read far past the unfinished request, since what follows it has no reservation."""
         if not self._in_body:
             return HEAD_READ_BYTES
         if self._length is None:
@@ -189,7 +172,10 @@ class RequestReader:
             return
         if self._length is None:
             environ["CONTENT_LENGTH"] = str(self.body_bytes)
-        environ["wsgi.input"] = io.BytesIO(self._joined() if self._pieces else self._content)
+        pieces, self._pieces, self.body_bytes = self._pieces, None, 0
+        if isinstance(pieces, io.BytesIO):  # Neither this nor the app's read() copies the body.
+            self._content, pieces = pieces.getvalue(), None
+        environ["wsgi.input"] = pieces or io.BytesIO(self._content)
         environ[STARTED] = self.started
         self.complete.append((environ, self._parser.should_keep_alive()))
         self._environ = self._blank.copy()
@@ -209,32 +195,18 @@ class RequestReader:
         if self.body_bytes > self._body_limit:
             self.refuse(error := body_too_large("the body", self._body_limit))
             raise error
-        kept = self._pieces = self._pieces or io.BytesIO()
+        if self._pieces is None:
+            self._pieces = Spool() if self._length is None else io.BytesIO()
         try:
-            # A chunked body may yet pass the limit, and refusing it should cost no memory.
-            may_spill = self._length is None and self.body_bytes > _SPILL_BYTES
-            if may_spill and isinstance(kept, io.BytesIO):
-                self._pieces = tempfile.TemporaryFile()  # noqa: SIM115
-                self._pieces.write(kept.getvalue())
             self._pieces.write(piece)
-        except OSError as cause:
-            self.refuse(errors.Unavailable(f"cannot keep the body on disk: {cause.strerror}"))
+        except errors.ServingError as error:
+            self.refuse(error)
             raise
-
-    def _joined(self) -> bytes:
-        assert self._pieces
-        with self._pieces as pieces:
-            self._pieces, self.body_bytes = None, 0
-            if isinstance(pieces, io.BytesIO):
-                return pieces.getvalue()  # neither this nor the app's read() copies it
-            pieces.seek(0)
-            return pieces.read()
 
     def _drop_body(self) -> None:
         pieces, self._pieces, self.body_bytes = self._pieces, None, 0
         if pieces:
-            with suppress(OSError):
-                pieces.close()
+            pieces.close()
 
     def _head_without_upgrade(self) -> bytes:
         environ, self._environ = self._environ, self._blank.copy()

@@ -2,7 +2,7 @@
 
 gunicorn's own loop costs several times what relaying a request does. This one also reads the
 whole body first, within a limit, so that a stalled client never holds a request slot.
-It blocks, and so runs in a greenlet in the workers and in a thread in the embedded engine.
+A large body is read only once its memory has been reserved. Each connection has a greenlet.
 """
 
 import select
@@ -11,18 +11,21 @@ import struct
 import sys
 from collections.abc import Callable, Iterable
 from contextlib import closing, suppress
+from copy import copy
 from dataclasses import dataclass, field
 from email.utils import formatdate
 from functools import lru_cache
-from math import floor
-from time import monotonic, time
+from io import BytesIO
+from math import floor, inf
+from time import monotonic, sleep, time
 from typing import Any
 
 from sagemaker_tfs import errors
-from sagemaker_tfs.budget import NO_BUDGET, Budget, Holding
+from sagemaker_tfs.budget import COPIES, NO_BUDGET, UNCOUNTED, Budget, Reservation, no_room_in_time
 from sagemaker_tfs.transport.http_reader import (
     HEAD_READ_BYTES,
     IS_GONE,
+    MEMORY,
     REFUSAL,
     STARTED,
     Environ,
@@ -31,7 +34,7 @@ from sagemaker_tfs.transport.http_reader import (
 from sagemaker_tfs.transport.loop_socket import Stream
 from sagemaker_tfs.transport.pacing import Pacer
 
-__all__ = ["IS_GONE", "REFUSAL", "STARTED", "Connection", "Server", "StreamBroken"]
+__all__ = ["IS_GONE", "MEMORY", "REFUSAL", "STARTED", "Connection", "Server", "StreamBroken"]
 
 IDLE_SECONDS = 75.0  # longer than the 60 s of common load balancers, so that they close first
 _LINGER_SECONDS = 10.0
@@ -51,6 +54,9 @@ class Server:
     wrap: Callable[[socket.socket], Stream] = lambda accepted: accepted
     budget: Budget = NO_BUDGET
     pacer: Pacer | None = None
+    memory_factor: Callable[[str], int] = lambda _: COPIES  # of a body, by its content type
+    timeout: float = inf  # how long a body may wait for memory
+    sleep: Callable[[float], object] = sleep
     keep_alive: bool = True
     # Connections beyond this many are kept for health checks and refusals.
     usual_connections: int = sys.maxsize
@@ -68,12 +74,13 @@ class Server:
 
 class Connection:
     def __init__(self, server: Server, client: Stream) -> None:
-        self.holding = Holding(server.budget)  # a body until the app has it, and then the reply
+        self.memory = Reservation(server.budget)  # a body until the app has it, and then the reply
+        self.waits_for_memory = False
         self.waiting_since = 0.0  # for the client to make progress; 0 while the turn is ours
         self._server = server
         self._client = client
         self._socket: Any = getattr(client, "plain", client)
-        self._reader = RequestReader(server.body_limit, self.holding, self._is_gone)
+        self._reader = RequestReader(server.body_limit, self._is_gone)
         self._answering_since = 0.0
         self._is_first = True
         self._is_sending = self._may_prod = False
@@ -87,14 +94,19 @@ class Connection:
         finally:
             self._server.connections.discard(self)
             self._server.streaming.discard(self)
-            self.holding.release()
+            self._release()
             self._reader.close()
 
     @property
     def busy_since(self) -> float:
         """When the request that is being read or answered began, or 0 if there is none."""
         reader = self._reader
-        return self._answering_since or reader.started * (reader.unfinished and not reader.refusal)
+        is_reading = reader.unfinished and not reader.refusal
+        return self._answering_since or (reader.started if is_reading else 0.0)
+
+    @property
+    def held_bytes(self) -> int:
+        return max(self.memory.size, min(self._reader.body_bytes, UNCOUNTED))
 
     def is_stalled(self, since: float) -> bool:
         """Say whether the client has kept us waiting since then, and still does."""
@@ -132,13 +144,54 @@ class Connection:
     def _read_rest(self) -> None:
         reader = self._reader
         self.waiting_since, step = monotonic(), reader.body_bytes + _STEP_BYTES
+        factor = 0
         while not reader.complete and not reader.refusal:
-            if reader.watch():
-                self._send(_CONTINUE)
+            try:
+                if environ := reader.watch():
+                    factor = self._server.memory_factor(environ.get("CONTENT_TYPE", ""))
+                    self._begin_body(environ)
+                # A chunked body has its reservation only once it is complete.
+                self._server.budget.check_limit(factor * reader.body_bytes, "the body")
+            except errors.ServingError as error:
+                reader.refuse(copy(error))
             if not reader.refusal:
                 self._read(reader.read_size())
             if reader.body_bytes >= step:
                 self.waiting_since, step = monotonic(), reader.body_bytes + _STEP_BYTES
+
+    def _begin_body(self, environ: Environ) -> None:
+        if "CONTENT_LENGTH" in environ:
+            self._reserve(environ)
+            self.waiting_since = monotonic()
+        is_old = environ["SERVER_PROTOCOL"] == "HTTP/1.0"
+        if environ.get("HTTP_EXPECT", "").lower() == "100-continue" and not is_old:
+            self._send(_CONTINUE)
+
+    def _reserve(self, environ: Environ) -> None:
+        server, memory = self._server, Reservation(self._server.budget)
+        factor = server.memory_factor(environ.get("CONTENT_TYPE", ""))
+        if (size := factor * int(environ["CONTENT_LENGTH"][-20:])) <= UNCOUNTED:
+            return
+        deadline = monotonic() + server.timeout
+
+        def pause(seconds: float) -> None:
+            if self._cut_for or self._is_gone():
+                raise copy(self._cut_for or errors.Cancelled())
+            if monotonic() > deadline:
+                raise no_room_in_time(server.timeout)
+            server.sleep(seconds)
+
+        self.waiting_since, self.waits_for_memory = 0.0, True
+        try:
+            memory.wait_for(size, "the body", pause)
+        finally:
+            self.waits_for_memory = False
+        memory.charged = size
+        self.memory = environ[MEMORY] = memory
+
+    def _release(self) -> None:
+        self.memory.release()
+        self.memory = Reservation(self._server.budget)
 
     def _read(self, size: int) -> bool:
         """Return False if the connection has ended with nothing left to answer."""
@@ -160,7 +213,7 @@ class Connection:
     def _linger(self) -> None:
         """Closing with unread data resets the connection before the client can read the reply."""
         self._reader.close()
-        self.holding.release()
+        self._release()
         self._client.shutdown(socket.SHUT_WR)
         self._client.settimeout(1.0)
         self.waiting_since = monotonic()
@@ -190,8 +243,14 @@ class Connection:
         server = self._server
         self.waiting_since, self._answering_since = 0.0, environ[STARTED]
         is_old = environ["SERVER_PROTOCOL"] == "HTTP/1.0"
-        if self.holding.size:  # the app counts this body from here on
-            self.holding.resize(self._reader.body_bytes)
+        if "HTTP_TRANSFER_ENCODING" in environ and REFUSAL not in environ:
+            try:
+                self._reserve(environ)
+            except errors.ServingError as error:
+                environ["wsgi.input"].close()
+                environ |= {REFUSAL: copy(error), "wsgi.input": BytesIO()}
+        if MEMORY in environ:  # It is the app's from here on.
+            self.memory = Reservation(server.budget)
         if server.answering >= server.usual_connections:
             _refuse_for_descriptors(environ, server.answering)
         app = _no_options if environ["PATH_INFO"] == "*" else server.app
@@ -202,7 +261,9 @@ class Connection:
         finally:
             server.answering -= 1
             self._may_prod = False
-        environ["wsgi.input"].close()  # or a slow reader would keep its request's body too
+            if MEMORY in environ:
+                environ.pop(MEMORY).release()
+        environ["wsgi.input"].close()  # A slow reader would otherwise keep its request's body too.
         # While descriptors are short, clients take turns with them, and none is kept waiting.
         has_room = len(server.connections) <= server.usual_connections
         keep_alive = keep_alive and has_room and server.keep_alive and not self._cut_for
@@ -246,15 +307,15 @@ class Connection:
         if len(content) <= _STEP_BYTES:
             send(before + content + after)
         else:
-            held, view = self.holding.size, memoryview(content)
-            self.holding.resize(held + len(content))
+            view = memoryview(content)
+            self.memory.force(len(content))
             send(before)
             for start in range(0, len(view), 2 * _STEP_BYTES):
                 send(view[start : start + 2 * _STEP_BYTES])  # type: ignore[arg-type]
                 self.waiting_since = monotonic()
             if after:
                 send(after)
-            self.holding.resize(held)
+            self._release()
         self._is_sending, self.waiting_since = False, waited_since
 
 

@@ -32,7 +32,7 @@ class Caller(Protocol):
     def admit_reply(self, size: int) -> None:
         """Raise if a reply of this size must not be read."""
 
-    def linger(self) -> Callable[[], None]: ...
+    def retain(self) -> Callable[[], None]: ...
 
 
 class _Call(http2.Stream):
@@ -138,7 +138,7 @@ class LoopChannel:
             result: bytes | errors.ServingError = waiter.get()
         except BaseException:
             if not call.unsent:  # TF Serving stops a graph at its deadline, not at a cancellation
-                settle = caller.linger()
+                settle = caller.retain()
                 call.on_done = lambda _: settle()
             else:
                 connection.cancel(call)

@@ -6,28 +6,25 @@ from sagemaker_tfs import errors
 from sagemaker_tfs.budget import UNCOUNTED
 from sagemaker_tfs.transport.http_server import Server
 
-_SHORT_SHARE = 0.25  # of the budget. A single request may well need all the rest.
+_SMALL_BODIES_SHARE = 0.25  # of the budget
 _PATIENCE_WHEN_SHORT = 3.0
 _PATIENCE_WHEN_OUT = 0.25
 
 
 def free_memory(http: Server) -> None:
-    budget = http.budget
-    enough = budget.limit * _SHORT_SHARE
-    used, now = budget.used, monotonic()
-    if used + len(http.connections) * UNCOUNTED <= enough:
+    budget, now = http.budget, monotonic()
+    enough = budget.limit * _SMALL_BODIES_SHARE
+    if not budget.has_waiters and len(http.connections) * UNCOUNTED <= enough:
         return
-    holders = [each for each in http.connections if each.holding.size]
+    holders = [each for each in http.connections if each.held_bytes]
     # The budget leaves small bodies out, but no limit on requests bounds the unfinished ones.
-    small = sum([each.holding.size for each in holders if each.holding.size <= UNCOUNTED])
-    used += small
-    if small <= enough:
-        holders = [each for each in holders if each.holding.size > UNCOUNTED]
+    small = sum([each.held_bytes for each in holders if each.held_bytes <= UNCOUNTED])
     for connection in sorted(holders, key=lambda each: each.waiting_since):
-        # A reply is counted even if it does not fit, since it exists by then.
-        patience = _PATIENCE_WHEN_OUT if used > budget.limit else _PATIENCE_WHEN_SHORT
-        if used > enough and connection.is_stalled(now - patience):
-            used -= connection.holding.size
+        is_small = connection.held_bytes <= UNCOUNTED
+        is_needed = small > enough if is_small else budget.has_waiters
+        if is_needed and connection.is_stalled(now - _PATIENCE_WHEN_SHORT):
+            if is_small:
+                small -= connection.held_bytes
             connection.cut(_too_slow("memory"))
 
 

@@ -12,7 +12,7 @@ _T = TypeVar("_T")
 class Owner(Protocol):
     """The request for which the work is done."""
 
-    def linger(self) -> Callable[[], None]: ...
+    def retain(self) -> Callable[[], None]: ...
 
 
 class Threads:
@@ -22,7 +22,7 @@ class Threads:
         self._free = Semaphore(most)
 
     def run(self, work: Callable[[], _T], owner: Owner) -> _T:
-        """A thread cannot be stopped, so its owner lingers if it is interrupted."""
+        """A thread cannot be stopped, so it retains its owner if that is interrupted."""
         self._free.acquire()
         try:
             running = self._pool.spawn(_caught, work)
@@ -32,7 +32,7 @@ class Threads:
         try:
             result, error = running.get()
         except BaseException:
-            settle = owner.linger()
+            settle = owner.retain()
             running.rawlink(lambda _: (self._free.release(), settle()))
             raise
         self._free.release()

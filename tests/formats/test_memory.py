@@ -1,30 +1,23 @@
-"""What formats charge to the memory budget, against what they really take."""
+"""What formats charge where data expands, against what they really take."""
 
 import codecs
 import encodings
-import json
 import tracemalloc
 
 import numpy as np
 import pyarrow as pa
 import pytest
 
-from sagemaker_tfs.budget import Budget, Holding
+from sagemaker_tfs.budget import Budget, Reservation
 from sagemaker_tfs.errors import Cancelled, InvalidInput, TooLarge, UnsupportedMedia
-from sagemaker_tfs.formats import charsets, examples
+from sagemaker_tfs.formats import charsets
 from sagemaker_tfs.formats.arrow import PARQUET
-from sagemaker_tfs.formats.json import document as json_document
-from sagemaker_tfs.formats.v2 import body as v2_body
 from sagemaker_tfs.inference.context import RequestContext
-from sagemaker_tfs.settings import Limits
 from tests.support import greedy
-from tests.support.greedy import READING, WRITING, Recorder
+from tests.support.greedy import EXPANDING, Recorder
 from tests.support.samples import signature
 
 MEGABYTE = 2**20
-CASES = READING | WRITING
-# Tracing every object of these would take many seconds.
-SLOW_TO_TRACE = {"csv features", "csv words", "tfrecord examples", "json of empty rows"}
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -45,63 +38,49 @@ def peak_of(work):
 
 
 def with_budget(size):
-    return RequestContext(600, holding=Holding(Budget(size)))
+    return RequestContext(600, memory=Reservation(Budget(size)))
 
 
-@pytest.mark.parametrize("name", sorted(CASES.keys() - SLOW_TO_TRACE))
+@pytest.mark.parametrize("name", EXPANDING)
 def test_the_charge_covers_the_peak(name):
-    work, meter = CASES[name](), Recorder()
+    work, meter = EXPANDING[name](), Recorder()
     assert peak_of(lambda: work(meter)) < 1.25 * meter.most + 4 * MEGABYTE
 
 
-@pytest.mark.parametrize("name", ["npy of bytes", "json of strings", "json", "csv in lines of CR"])
-def test_ordinary_work_is_not_charged_many_times_over(name):
-    work, meter = CASES[name](), Recorder()
-    peak = peak_of(lambda: work(meter))
-    assert meter.most < (2 if name in READING else 4.5) * peak
-
-
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", EXPANDING)
 def test_work_is_refused_before_it_takes_the_memory(name):
-    work = CASES[name]()
+    work = EXPANDING[name]()
 
     def refused():
         with pytest.raises(TooLarge, match="SAGEMAKER_TFS_REQUEST_MEMORY_MB"):
             work(with_budget(2 * MEGABYTE))
 
-    assert peak_of(refused) < 14 * MEGABYTE  # one batch of CSV is cut before it is charged for
+    assert peak_of(refused) < 14 * MEGABYTE
 
 
 @pytest.mark.parametrize(
     "name",
-    ["gzip", "npz", "png", "parquet numbers", "arrow numbers", "tfrecord", "csv digits", "csv"],
+    ["gzip", "npz", "png", "parquet numbers", "arrow numbers"],
 )
 def test_work_stops_once_the_client_has_gone(name):
     (context := RequestContext(600)).is_abandoned = True
     with pytest.raises(Cancelled):
-        CASES[name]()(context)
+        EXPANDING[name]()(context)
 
 
-def test_a_row_that_spans_lines_is_charged_for():
-    with pytest.raises(TooLarge, match="a long row"):
-        greedy.decoding("text/csv", b'"\n",' * 200_000, greedy.TEXT)(with_budget(8 * MEGABYTE))
-
-
-@pytest.mark.parametrize("each", [5000, 50_000])
-def test_the_parsed_tensors_of_a_kserve_request_stay_charged(each):
-    entry = {"name": "x", "shape": [1], "datatype": "FP32", "data": [1]}
-    entry["parameters"] = {str(n): [[]] * (each // 10) for n in range(10)}
-    body, meter = json.dumps({"inputs": [entry] * (200_000 // each)}).encode(), Recorder()
-    assert peak_of(lambda: v2_body.parse(body, len(body), Limits(), meter)) < 1.25 * meter.held
-
-
-def test_a_long_feature_is_charged_for_only_while_it_is_converted():
-    body, meter = json.dumps({"examples": [{"x": [0.5] * 20_000}] * 20}).encode(), Recorder()
-    (run,) = examples.from_json(json_document.parse(body, 64, meter), None, meter)
-    assert meter.most < 5 * len(run)
-    request = json_document.parse(body, 64, with_budget(MEGABYTE))
-    with pytest.raises(TooLarge, match="parsing the JSON"):
-        examples.from_json(request)
+@pytest.mark.parametrize(
+    "work",
+    [
+        greedy.decoding("application/x-tfrecord", greedy.framed(b""), greedy.TEXT),
+        greedy.decoding("text/csv", b"1,1,1,1\n" * 1_000_000, greedy.FLOATS),
+        greedy.encoding("text/csv", y=np.ones((10_000, 100), np.float32)),
+    ],
+    ids=["tfrecord", "reading csv", "writing csv"],
+)
+def test_work_that_does_not_expand_stops_too(work):
+    (context := RequestContext(600)).is_abandoned = True
+    with pytest.raises(Cancelled):
+        work(context)
 
 
 def test_short_records_take_a_few_times_their_size():

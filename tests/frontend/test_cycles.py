@@ -16,6 +16,7 @@ from sagemaker_tfs.frontend.protocol import Lane
 from sagemaker_tfs.inference.context import RequestContext
 from sagemaker_tfs.protos import serving
 from sagemaker_tfs.transport import grpc_server
+from sagemaker_tfs.transport.grpc_memory import GrpcMemory
 
 
 class Work:
@@ -53,14 +54,16 @@ def test_a_refused_grpc_request():
         telemetry=SimpleNamespace(
             begin=lambda *_: None, finish=lambda *_: None, context_type=RequestContext, tracer=None
         ),
-        budget=Budget(1),
+        has_several_models=lambda: False,
     )
     call = SimpleNamespace(time_remaining=lambda: 60, invocation_metadata=tuple, abort=lambda *a: a)
     run = grpc_gateway._runner(wiring, SimpleNamespace(probes=(), label=""))
     data = serving.PredictRequest(model_spec={"name": "a" * 100_000}).SerializeToString()
 
+    memory = GrpcMemory(Budget(1), 60)
+
     def fail(work):
-        arguments = "Predict", serving.PredictRequest, work, run, None, data, call
+        arguments = "Predict", serving.PredictRequest, work, run, memory, iter([data]), call
         code, _ = gevent.get_hub().threadpool.apply(grpc_server._unary, arguments)
         assert code == grpc.StatusCode.RESOURCE_EXHAUSTED
 

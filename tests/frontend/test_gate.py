@@ -9,16 +9,18 @@ from gevent.event import Event
 from sagemaker_tfs import errors
 from sagemaker_tfs.frontend.admission import Gate
 from sagemaker_tfs.inference.context import QUEUE, RequestContext
+from sagemaker_tfs.settings import OVERCOMMIT
 from tests.support.loop import Task, settle
 
 
 class Client(Task):
     """A request that runs until it is let go."""
 
-    def __init__(self, gate, timeout=100, lingers=False, work=None):
+    def __init__(self, gate, timeout=100, goes_on=False, work=None, model=""):
         self.has_left = self.has_started = False
         self.context = RequestContext(timeout, client_has_gone=lambda: self.has_left)
-        self.go, self.lingers, self.end_work = Event(), lingers, None
+        self.context.queue = model
+        self.go, self.goes_on, self.end_work = Event(), goes_on, None
         super().__init__(gate.run, self.context, work or self.work, self)
 
     def work(self, _):
@@ -26,7 +28,7 @@ class Client(Task):
         try:
             self.go.wait()
         except BaseException:
-            self.end_work = self.context.linger() if self.lingers else None
+            self.end_work = self.context.retain() if self.goes_on else None
             raise
         return "done"
 
@@ -80,12 +82,45 @@ def test_a_client_that_leaves_frees_its_place(gate):
 
 
 def test_work_that_goes_on_keeps_its_slot(gate):
-    first, second = Client(gate, 50, lingers=True), Client(gate, 500)
+    first, second = Client(gate, 50, goes_on=True), Client(gate, 500)
     after(gate, 60)
     assert first.outcome.status == 504 and not second.has_started
     first.end_work()
     settle()
     assert second.has_started
+
+
+@pytest.mark.parametrize("is_abandoned", [False, True])
+def test_a_model_that_holds_every_slot_keeps_no_other_waiting(gate, is_abandoned):
+    slow = [Client(gate, goes_on=is_abandoned, model="slow") for _ in range(4)]
+    slow[0].has_left = is_abandoned
+    after(gate, 1)
+    assert isinstance(slow[3].outcome, errors.Overloaded) and not slow[1].has_started
+    first, second, third = (Client(gate, model="quick") for _ in range(3))
+    assert first.has_started and second.outcome is None
+    assert isinstance(third.outcome, errors.Overloaded), "it has had its half of the queue"
+    first.finish()
+    assert second.has_started and not slow[1].has_started
+    if is_abandoned:
+        gate.interrupt()
+        settle()
+        slow[0].end_work()
+
+
+def test_two_busy_models_come_to_equal_shares():
+    gate = Gate(4, 8, "")
+    old, new = ([Client(gate, model=model) for _ in range(6)] for model in ("old", "new"))
+    assert [client.has_started for client in new].count(True) == 2
+    old[0].finish(), old[1].finish()
+    assert not old[4].has_started and gate.running == 4
+    old[2].finish()
+    assert old[4].has_started and not new[2].has_started
+
+
+def test_all_models_together_are_bounded(gate):
+    clients = [Client(gate, model=str(number)) for number in range(20)]
+    assert [client.has_started for client in clients].count(True) == OVERCOMMIT
+    assert [client.outcome for client in clients].count(None) == 3 * OVERCOMMIT
 
 
 def test_a_steps_own_time_limit_keeps_its_words(gate):

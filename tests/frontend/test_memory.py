@@ -1,6 +1,7 @@
 """Small requests that would take gigabytes, against a server with a small budget."""
 
 import gzip
+import threading
 
 import grpc
 import numpy as np
@@ -9,12 +10,15 @@ import pytest
 from sagemaker_tfs.formats import examples
 from sagemaker_tfs.protos import kserve, serving
 from sagemaker_tfs.protos import tensorflow as tf
+from sagemaker_tfs.tensors import tensor_proto
+from sagemaker_tfs.transport.grpc_client import UNLIMITED_MESSAGES
 from tests.support.greedy import example
 from tests.support.samples import npy
 from tests.support.servers import MODELS, Server, in_parallel
 
 BUDGET = "SAGEMAKER_TFS_REQUEST_MEMORY_MB"
 PREDICTION = "/tensorflow.serving.PredictionService/"
+NPY = "application/x-npy"
 ECHO, AFFINE = "tfs-model-name=echo", "tfs-model-name=affine"
 
 
@@ -25,7 +29,7 @@ def server():
 
 
 def call(server, method, request):
-    with grpc.insecure_channel(server.address) as channel:
+    with grpc.insecure_channel(server.address, UNLIMITED_MESSAGES) as channel:
         return channel.unary_unary(method)(request.SerializeToString(), timeout=60)
 
 
@@ -42,8 +46,8 @@ def test_gzip_bodies_share_the_budget(server):
     assert_too_large(send(gzip.compress(bytes(100 << 20), 1)), "the decompressed body")
     (worker,) = server.workers()
     before = worker.memory_info().rss
-    replies = in_parallel(send, [gzip.compress(bytes(30 << 20))] * 26, threads=26)
-    assert {reply.status_code for reply in replies} <= {400, 429}  # zeros are no .npy file
+    replies = in_parallel(send, [gzip.compress(bytes(7 << 20))] * 26, threads=26)
+    assert {reply.status_code for reply in replies} == {400}  # Zeros are no .npy file.
     assert worker.memory_info().rss - before < 200 << 20
     assert send(gzip.compress(npy([1.0]))).json() == {"predictions": [1.0]}
 
@@ -85,7 +89,7 @@ def test_a_repeated_string_is_counted_each_time(server):
     tensor = request.inputs["image_bytes"]
     tensor.MergeFrom(tf.TensorProto(dtype=tf.DT_STRING, string_val=[b"a" * 1000]))
     tensor.tensor_shape.dim.add(size=100_000)
-    with pytest.raises(grpc.RpcError, match="the repeated string"):
+    with pytest.raises(grpc.RpcError, match="the repeats"):
         call(server, PREDICTION + "Predict", request)
 
 
@@ -103,10 +107,29 @@ def test_empty_rows_are_counted(server):
 def test_kserve_json_is_counted(server):
     entry = {"name": "x", "datatype": "FP32", "shape": [10_000_000], "data": [1] * 10_000_000}
     reply = server.post("/v2/models/echo/infer", json={"inputs": [entry]})
-    assert_too_large(reply, "the JSON")
+    assert_too_large(reply, "the body")
 
 
-def test_a_reply_is_counted_by_its_format(server):
-    body = npy(np.ones((2**21, 0), np.float32))
-    assert_too_large(server.invoke(body, "application/x-npy", ECHO), "writing the reply")
-    assert server.invoke(body, "application/x-npy", ECHO, "application/x-npy").content == body
+def test_large_requests_take_turns_on_every_protocol(server):
+    values = np.arange(1_500_000, dtype=np.float32)  # Only one such request fits at a time.
+    body, request = npy(values), serving.PredictRequest(model_spec={"name": "echo"})
+    tensor_proto.fill_typed(request.inputs["x"], values)
+
+    def send(kind):
+        if kind == "grpc":
+            return values.tobytes() in call(server, PREDICTION + "Predict", request)
+        data = {"plain": body, "chunked": iter([body]), "gzip": gzip.compress(body, 1)}[kind]
+        headers = {"Content-Encoding": "gzip"} if kind == "gzip" else {}
+        return server.invoke(data, NPY, ECHO, NPY, headers=headers).content == body
+
+    assert in_parallel(send, ["plain", "chunked", "gzip", "grpc"] * 6, threads=24) == [True] * 24
+
+
+def test_grpc_callers_that_send_nothing_keep_no_other_from_being_read(server):
+    request = serving.GetModelStatusRequest(model_spec={"name": "echo"})
+    method, silence = "/tensorflow.serving.ModelService/GetModelStatus", threading.Event()
+    with grpc.insecure_channel(server.address) as channel:
+        silent = [channel.stream_unary(method).future(iter(silence.wait, True)) for _ in range(4)]
+        assert channel.unary_unary(method)(request.SerializeToString(), timeout=60)
+        assert not any(each.done() for each in silent)
+        silence.set()

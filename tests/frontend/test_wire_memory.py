@@ -2,6 +2,7 @@
 
 import http.client
 import math
+import select
 import socket
 import threading
 from collections import Counter
@@ -9,13 +10,14 @@ from contextlib import ExitStack, suppress
 
 import pytest
 
-from sagemaker_tfs.budget import Budget, Holding
+from sagemaker_tfs.budget import Budget, Reservation
 from sagemaker_tfs.settings import MEGABYTE
 from sagemaker_tfs.transport import stalls
 from sagemaker_tfs.transport.http_server import REFUSAL, Server
 from tests.support.servers import MODELS, eventually
 
 HEAD = b"POST /invocations HTTP/1.1\r\nHost: x\r\nContent-Length: %d\r\n\r\n"
+CHUNKED = HEAD.replace(b"Content-Length: %d", b"Transfer-Encoding: chunked")
 LARGE = bytes(12 * MEGABYTE)
 
 
@@ -23,8 +25,8 @@ class Wire:
     """A server in threads."""
 
     def __init__(self, stack):
-        self.budget = Budget(64 * MEGABYTE)
-        self.http = Server(self._app, 100 * MEGABYTE, budget=self.budget)
+        self.budget = Budget(100 * MEGABYTE)
+        self.http = Server(self._app, 100 * MEGABYTE, budget=self.budget, memory_factor=lambda _: 2)
         self.used_in_app = None
         self._stack = stack
 
@@ -57,22 +59,37 @@ def reply_on(connection):
     return reply.status, reply.read()
 
 
-def test_a_body_is_charged_as_it_comes_until_the_app_has_it(wire):
-    client = wire.send(HEAD % (40 * MEGABYTE) + LARGE)
-    eventually(lambda: wire.budget.used == len(LARGE))
-    client.sendall(bytes(28 * MEGABYTE))
-    assert reply_on(client) == (200, b"ok") and wire.used_in_app == 0
+def test_a_body_is_reserved_for_before_it_is_read_and_until_it_is_answered(wire):
+    client = wire.send(HEAD % len(LARGE))
+    eventually(lambda: wire.budget.used == 2 * len(LARGE))
+    client.sendall(LARGE)
+    assert reply_on(client) == (200, b"ok") and wire.used_in_app == 2 * len(LARGE)
 
 
-def test_a_body_that_does_not_fit_is_refused_before_it_comes(wire):
-    status, words = reply_on(wire.send(HEAD % (65 * MEGABYTE)))
-    assert status == 413 and b"SAGEMAKER_TFS_REQUEST_MEMORY_MB" in words
-    other = Holding(wire.budget)
-    other.resize(60 * MEGABYTE)
-    assert reply_on(wire.send(HEAD % (5 * MEGABYTE)))[0] == 429
-    chunked = HEAD.replace(b"Content-Length: %d", b"Transfer-Encoding: chunked")
-    assert reply_on(wire.send(chunked + b"%x\r\n" % len(LARGE) + LARGE))[0] == 429
+def test_a_body_that_can_never_fit_is_refused_before_it_has_come(wire):
+    wire.budget.limit = 2 * MEGABYTE
+    for start in (HEAD % len(LARGE), CHUNKED + b"%x\r\n" % len(LARGE) + LARGE[: 2 * MEGABYTE]):
+        status, words = reply_on(wire.send(start))
+        assert status == 413 and b"SAGEMAKER_TFS_REQUEST_MEMORY_MB" in words
+
+
+def test_bodies_wait_for_room_while_small_ones_are_answered(wire):
+    other = Reservation(wire.budget, 90 * MEGABYTE)
+    asking = wire.send(HEAD.replace(b"Host", b"Expect: 100-continue\r\nHost") % len(LARGE))
+    chunked = wire.send(CHUNKED + b"%x\r\n" % len(LARGE) + LARGE + b"\r\n0\r\n\r\n")
+    eventually(lambda: len(wire.budget.tickets) == 2)
     assert reply_on(wire.send(HEAD % 2 + b"ab"))[0] == 200
+    assert not select.select([asking, chunked], [], [], 0)[0]
+    other.release()
+    assert asking.recv(12, socket.MSG_PEEK) == b"HTTP/1.1 100"
+    asking.sendall(LARGE)
+    assert reply_on(asking) == reply_on(chunked) == (200, b"ok")
+
+
+def test_the_wait_for_room_ends_at_the_deadline(wire):
+    other, wire.http.timeout = Reservation(wire.budget, 90 * MEGABYTE), 0
+    status, words = reply_on(wire.send(HEAD % len(LARGE)))
+    assert status == 504 and b"SAGEMAKER_TFS_REQUEST_MEMORY_MB" in words
     other.release()
 
 
@@ -90,29 +107,30 @@ def test_clients_that_never_read_are_cut_off_once_memory_is_short(wire, monkeypa
     eventually(lambda: wire.budget.used)
     stalls.free_memory(wire.http)
     assert reply_on(lone) == (200, LARGE)
-    clients = [wire.send(request) for _ in range(91)]
-    for client in clients:
+    for client in [wire.send(request) for _ in range(9)]:
         client.recv(1, socket.MSG_PEEK)
-    eventually(lambda: stalls.free_memory(wire.http) or wire.budget.used <= wire.budget.limit / 4)
-    assert reply_on(lone.sendall(request) or lone) == (200, LARGE)
+    waiting = wire.send(HEAD % len(LARGE))
+    eventually(lambda: wire.budget.has_waiters)
+    eventually(lambda: stalls.free_memory(wire.http) or not wire.budget.has_waiters)
+    waiting.sendall(LARGE)
+    assert reply_on(waiting) == (200, b"ok")
 
 
 def test_a_stalled_upload_does_not_keep_others_out(serve):
     server = serve(MODELS / "affine", SAGEMAKER_TFS_REQUEST_MEMORY_MB=64)
-    body = b'{"instances": [2]}'.ljust(5 * MEGABYTE)
     with socket.create_connection(("127.0.0.1", server.port), 30) as stalled:
-        stalled.sendall(HEAD % (63 * MEGABYTE) + bytes(62 * MEGABYTE))
-        eventually(lambda: server.invoke(body).status_code == 429)
+        stalled.sendall(HEAD.replace(b"Host", b"Expect: 100-continue\r\nHost") % (7 * MEGABYTE))
+        stalled.recv(1, socket.MSG_PEEK)
+        assert server.invoke(b'{"instances": [2]}'.ljust(5 * MEGABYTE)).status_code == 200
         status, words = reply_on(stalled)
         assert status == 408 and b"others needed its memory" in words
-        eventually(lambda: server.invoke(body).status_code == 200)
 
 
 def test_many_small_stalled_uploads_are_cut_off_too(wire, monkeypatch):
     monkeypatch.setattr(stalls, "_PATIENCE_WHEN_SHORT", 0)
     wire.budget.limit = 4 * MEGABYTE
     clients = [wire.send(HEAD % 100_001 + bytes(100_000)) for _ in range(30)]
-    eventually(lambda: sum(each.holding.size for each in set(wire.http.connections)) == 3_000_000)
+    eventually(lambda: sum(each.held_bytes for each in set(wire.http.connections)) == 3_000_000)
     eventually(lambda: all(each.is_stalled(math.inf) for each in set(wire.http.connections)))
     stalls.free_memory(wire.http)
     for client in clients:

@@ -13,14 +13,11 @@ import pytest
 import requests
 
 from sagemaker_tfs import errors
-from sagemaker_tfs.budget import Budget, Holding
-from sagemaker_tfs.formats.interface import Body
-from sagemaker_tfs.frontend.sagemaker import scripted
+from sagemaker_tfs.budget import Budget, Reservation
 from sagemaker_tfs.inference.context import RequestContext
 from sagemaker_tfs.scripts import response, wire
 from sagemaker_tfs.scripts.client import ScriptClient
 from sagemaker_tfs.scripts.heartbeat import Heartbeat
-from sagemaker_tfs.settings import Limits
 from sagemaker_tfs.state.table import ScriptAddress
 from tests.support.servers import Process, write
 
@@ -336,28 +333,18 @@ def test_what_a_script_sends_back_is_charged(script, function):
     budget = Budget(8 * MEGABYTE)
 
     def call(size):
-        context = RequestContext(60, holding=Holding(budget))
+        context = RequestContext(60, memory=Reservation(budget))
         try:
             return script.call(function, size, context)
         finally:
             until(lambda: is_settled(context))
-            context.holding.release()
+            context.memory.release()
 
     with pytest.raises(errors.ServingError, match="sent back") as got:
         call(9 * MEGABYTE)
     assert got.value.status == 413
-    (other := Holding(budget)).charge(7 * MEGABYTE, "another request")
-    with pytest.raises(errors.Overloaded, match="sent back"):
-        call(MEGABYTE)
-    other.release()
-    assert call(MEGABYTE), "twenty chunks or calls are held one at a time"
-
-
-def test_parsing_a_scripts_json_is_charged():
-    context = RequestContext(60, holding=Holding(Budget(MEGABYTE // 8)))
-    given = "json", wire.to_json({"instances": [{"x": [], "y": "."}] * 1_400})
-    with pytest.raises(errors.TooLarge):
-        scripted._decode(given, Body(b"", Limits(), {}, meter=context), signature=None)
+    Reservation(budget, 8 * MEGABYTE)
+    assert call(MEGABYTE), "a script never waits, and holds its chunks or calls one at a time"
 
 
 def test_each_response_is_an_ordinary_one_of_its_own():

@@ -2,7 +2,6 @@
 
 import gzip
 import struct
-from dataclasses import replace
 from functools import partial
 
 import google_crc32c
@@ -18,9 +17,6 @@ from sagemaker_tfs.formats.options import ModelOptions, TableOptions
 from sagemaker_tfs.protos import serving
 from sagemaker_tfs.protos import tensorflow as tf
 from sagemaker_tfs.tensors import dtypes, tensor_proto
-from sagemaker_tfs.tensors.columns import Kept, Ragged
-from sagemaker_tfs.tensors.ranked import Labels, Ranked
-from sagemaker_tfs.tensors.traits import Feature, Traits
 from sagemaker_tfs.transport import compression
 from tests.support.arrow import written
 from tests.support.samples import image_file, npy, npz, signature
@@ -28,8 +24,6 @@ from tests.support.samples import image_file, npy, npz, signature
 FLOATS, TEXT = signature(x=("float32", None)), signature(x=("string", None))
 PICTURE = signature(x=("float32", (-1, 224, 224, 3)))
 ANY_PICTURE = signature(x=("float32", (-1, -1, -1, 3)))
-FEATURE = "a_feature_with_a_long_name" * 4
-PARSER = replace(TEXT, traits=Traits(features={FEATURE: Feature("float32", (), False)}))
 MILLION = 1_000_000
 
 
@@ -74,11 +68,7 @@ def decoding(kind, data, model, scale=None, **table):
 def encoding(kind, **arrays):
     row = formats.for_reply(kind, True)
 
-    def work(meter):
-        meter.charge(row.peak_of_reply(arrays), "")
-        return row.encode(Answer("rows", arrays, meter), None)
-
-    return work
+    return lambda meter: row.encode(Answer("rows", arrays, meter), None)
 
 
 def columnar(kind, column, model, **table):
@@ -106,23 +96,9 @@ def one_word_many_times():
     return pa.DictionaryArray.from_arrays(np.zeros(20_000, np.int8), ["a" * 1000])
 
 
-def floats(*shape):
-    return np.random.default_rng(0).standard_normal(shape, np.float32)
-
-
-def words(count):
-    return dtypes.strings([b"w%d" % index for index in range(count)])
-
-
-def ranked():
-    indexes = np.zeros((20_000, 5), np.int64)
-    return Ranked(Labels((b"a" * 100,)), indexes, floats(20_000, 5))
-
-
 # Each value makes the input, and returns work that takes a meter.
-READING = {
+EXPANDING = {
     "gzip": lambda: partial(compression.inflate, gzip.compress(bytes(30 << 20)), "gzip", 1 << 30),
-    "npy cast": lambda: decoding("application/x-npy", npy(np.ones(8 * MILLION, bool)), FLOATS),
     "npy strings": lambda: decoding("application/x-npy", npy(np.full(200_000, "ab")), TEXT),
     "npz": lambda: decoding("application/x-npz", npz(x=np.zeros(4 * MILLION)), FLOATS),
     "npz kept": lambda: decoding(
@@ -141,41 +117,8 @@ READING = {
     "arrow empty lists": lambda: columnar(
         STREAM, pa.array([[]] * MILLION, pa.list_(pa.float32(), 0)), FLOATS
     ),
-    "tfrecord": lambda: decoding(tfrecord.MEDIA_TYPE, framed(example(x=1.0)) * 100_000, TEXT),
-    "tfrecord examples": lambda: partial(as_request, framed(example(x=1.0)) * 100_000),
-    "csv digits": lambda: decoding("text/csv", b"1,1,1,1\n" * MILLION, FLOATS),
-    "csv of one row": lambda: decoding("text/csv", b"12," * 200_000 + b"1", FLOATS),
-    "csv in lines of CR": lambda: decoding("text/csv", (b"1" * 30 + b",2\r") * 50_000, FLOATS),
-    "csv words": lambda: decoding("text/csv", b"\n".join(words(200_000)), TEXT),
-    "csv features": lambda: decoding("text/csv", FEATURE.encode() + b"\n1" * 60_000, PARSER),
-    "csv in utf-16": lambda: decoding(
-        "text/csv; charset=utf-16", (("語" * 1000 + "\n") * 4000).encode("utf-16"), TEXT
-    ),
     "repeated string": lambda: repeated_string,
-}
-WRITING = {
-    "json": lambda: encoding("application/json", y=floats(10_000, 100)),
-    "json of integers": lambda: encoding("application/json", y=np.ones((20_000, 100), np.int64)),
-    "json of empty rows": lambda: encoding("application/json", y=np.ones((2 * MILLION, 0))),
-    "json of two outputs": lambda: encoding(
-        "application/json", first=floats(200_000), second=floats(200_000)
-    ),
-    "json of strings": lambda: encoding("application/json", y=words(100_000)),
-    "json of ragged rows": lambda: encoding(
-        "application/json", y=Ragged(floats(200_000), np.arange(100_001) * 2)
-    ),
-    "json of classes": lambda: encoding("application/json", y=ranked()),
-    "csv": lambda: encoding("text/csv", y=floats(10_000, 100)),
-    "csv with kept text": lambda: encoding(
-        "text/csv", y=floats(20_000), id=Kept.of(["a" * 500] * 20_000)
-    ),
-    "npy": lambda: encoding("application/x-npy", y=floats(4 * MILLION)),
-    "npy of bytes": lambda: encoding("application/x-npy", y=np.ones((4000, 4000), np.uint8)),
-    "json of two long rows": lambda: encoding("application/json", y=words(100_000).reshape(2, -1)),
-    "npy of uneven strings": lambda: encoding(
+    "padded strings": lambda: encoding(
         "application/x-npy", y=dtypes.strings([b"a" * 2000] + [b""] * 2000)
     ),
-    "npz reply": lambda: encoding("application/x-npz", y=floats(4 * MILLION)),
-    "arrow of empty rows": lambda: encoding(STREAM, y=np.ones((2 * MILLION, 0))),
-    "parquet": lambda: encoding(PARQUET, y=floats(40_000, 100)),
 }

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sagemaker_tfs.transport import http_reader
+from sagemaker_tfs.transport import http_reader, spool
 from sagemaker_tfs.transport.pacing import Pacer
 from tests.support.http_wire import POST, SEEDS, check_cuts_change_nothing, replies, sent_back
 
@@ -115,7 +115,7 @@ def test_an_offer_to_upgrade_is_passed_over():
 
 
 def test_a_long_chunked_body_goes_through_a_file(monkeypatch, tmp_path):
-    monkeypatch.setattr(http_reader, "_SPILL_BYTES", 3)
+    monkeypatch.setattr(spool, "UNCOUNTED", 3 * spool.COPIES)
     request = CHUNKED + b"2\r\nab\r\n2\r\ncd\r\n1\r\ne\r\n0\r\n\r\n"
     assert [seen["body"] for _, seen in replies(request * 2)] == ["abcde"] * 2
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "gone"))
@@ -124,7 +124,7 @@ def test_a_long_chunked_body_goes_through_a_file(monkeypatch, tmp_path):
 
 def test_a_large_body_is_in_memory_once():
     size, piece = 16 << 20, bytes(1 << 16)
-    reader = http_reader.RequestReader(size, None, None)
+    reader = http_reader.RequestReader(size, None)
     tracemalloc.start()
     try:
         reader.feed(POST + b"Content-Length: %d\r\n\r\n" % size)

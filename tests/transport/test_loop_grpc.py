@@ -16,7 +16,7 @@ import hpack
 import pytest
 
 from sagemaker_tfs import errors
-from sagemaker_tfs.budget import Budget, Holding
+from sagemaker_tfs.budget import Budget, Reservation
 from sagemaker_tfs.inference.context import RequestContext
 from sagemaker_tfs.transport import http2
 from sagemaker_tfs.transport.grpc_client import UNLIMITED_MESSAGES
@@ -164,7 +164,7 @@ def test_an_interrupted_call_lingers_until_the_server_has_finished(peer):
 
 
 def test_a_reply_past_the_budget_is_refused_before_it_is_read(peer):
-    server, context = peer(), RequestContext(60, holding=Holding(Budget(10**7)))
+    server, context = peer(), RequestContext(60, memory=Reservation(Budget(10**7)))
     assert outcome(server.call, "zeros", b"50000000", context).status == 413
     assert server.call("echo", b"next") == b"next"
 

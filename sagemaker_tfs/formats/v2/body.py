@@ -18,7 +18,6 @@ from sagemaker_tfs.formats.json.tfs import as_document
 from sagemaker_tfs.formats.v2 import tensors as v2_tensors
 from sagemaker_tfs.formats.v2.tensors import InferRequest, InputTensor
 from sagemaker_tfs.settings import Limits
-from sagemaker_tfs.tensors import footprint
 from sagemaker_tfs.tensors.dtypes import Array, Arrays
 from sagemaker_tfs.tensors.signatures import Signature
 
@@ -73,8 +72,6 @@ def with_attributes(request: InferRequest, body: Body) -> InferRequest:
 def parse(body: bytes, json_bytes: int, limits: Limits, meter: Meter = UNMETERED) -> InferRequest:
     if json_bytes == 0 and body:
         return InferRequest(parameters={"binary_data_output": True}, bare_tensor=body)
-    if json_bytes < len(body):
-        meter.charge(json_bytes, "a copy of the JSON header")
     document = json_document.parse(body[:json_bytes], limits.json_depth, meter)
     return from_document(document, memoryview(body)[json_bytes:])
 
@@ -147,7 +144,6 @@ def encode(
 def _flat_json(name: str, array: Array, meter: Meter) -> Any:
     if array.dtype != object:
         return orjson.Fragment(json_writer.tensor(name, array.reshape(-1), meter))
-    meter.charge(array.size * footprint.OBJECT, "writing the reply")
     try:
         return [item.decode() for item in array.flat]
     except UnicodeDecodeError:

@@ -124,13 +124,9 @@ def _decode(
         raise InvalidInput(f"{name}: expected shape {list(spec.shape or ())}, got {shape}")
     sent = TensorSpec(spec.name, dtype, None) if is_image else spec
     if isinstance(tensor.data, memoryview):
-        if dtype.kind == "string":
-            # The charge is only for what the bytes can hold, so that a wrong shape gets its 400.
-            most = min(count, len(tensor.data) // _LENGTH.size)
-            meter.charge(len(tensor.data) + most * footprint.OBJECT, name)
         flat = _from_raw(tensor.data, dtype, count, name, shape)
     elif isinstance(tensor.data, kserve.InferTensorContents):
-        flat = _from_typed(tensor.data, sent, name, meter)
+        flat = _from_typed(tensor.data, sent, name)
     else:
         if isinstance(tensor.data, NumberList) and tensor.data.slots != count:
             _check_count(name, shape, count, int(np.prod(tensor.data.shape(name))))
@@ -179,16 +175,13 @@ def _from_raw(raw: memoryview, dtype: DType, count: int, name: str, shape: list[
     return dtypes.strings(items)
 
 
-def _from_typed(
-    contents: kserve.InferTensorContents, sent: TensorSpec, name: str, meter: Meter
-) -> Array:
+def _from_typed(contents: kserve.InferTensorContents, sent: TensorSpec, name: str) -> Array:
     datatype = sent.dtype.kserve or ""
     if (wanted := _TYPED_FIELDS.get(datatype)) is None:
         raise InvalidInput(f"{name}: {datatype} travels only in raw_input_contents")
     if others := [entry.name for entry, _ in contents.ListFields() if entry.name != wanted]:
         raise InvalidInput(f"{name}: expected {datatype} in {wanted}, got {listed(others)}")
     values = getattr(contents, wanted)
-    meter.charge(len(values) * (footprint.OBJECT if wanted == "bytes_contents" else 8), name)
     if wanted in ("int_contents", "uint_contents"):
-        return cast(np.fromiter(values, np.int64, len(values)), sent, meter)
+        return cast(np.fromiter(values, np.int64, len(values)), sent)
     return np.fromiter(values, sent.dtype.numpy, len(values))

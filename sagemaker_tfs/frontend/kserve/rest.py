@@ -94,7 +94,6 @@ def _infer(resources: Resources, request: Request, name: str, version: str | Non
     # Clients list several encodings by default. Naming just one is a wish.
     encoding = request.environ.get("HTTP_ACCEPT_ENCODING", "").strip().lower()
     if encoding in ("gzip", "deflate"):
-        request.context.charge(3 * len(body), "compressing the reply")
         reply.body = inference.compute(
             len(body), lambda: compression.deflate(body, encoding), request.context
         )

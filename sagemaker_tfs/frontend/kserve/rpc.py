@@ -7,6 +7,7 @@ from typing import Any
 import grpc
 
 from sagemaker_tfs.errors import InvalidInput, NotFound, Unavailable, listed, quoted
+from sagemaker_tfs.formats.table import BINARY_REPLY
 from sagemaker_tfs.formats.v2 import tensors as v2_tensors
 from sagemaker_tfs.formats.v2.tensors import InferRequest, InputTensor
 from sagemaker_tfs.frontend.kserve import metadata, repository
@@ -15,7 +16,6 @@ from sagemaker_tfs.frontend.protocol import Resources
 from sagemaker_tfs.inference import tfs_uri, v2
 from sagemaker_tfs.inference.context import RequestContext
 from sagemaker_tfs.protos import kserve as pb
-from sagemaker_tfs.tensors import footprint
 from sagemaker_tfs.transport import grpc_server
 from sagemaker_tfs.transport.grpc_server import Service
 from sagemaker_tfs.transport.replies import as_serving_error
@@ -38,7 +38,11 @@ def services(resources: Resources) -> list[Service]:
         "RepositoryModelUnload": lambda request, _: repository.refuse_change(request.model_name),
     }
     streams = {"ModelStreamInfer": partial(_stream, resources)}
-    return [Service(_SERVICE, "kserve-grpc", methods, streams, _PROBES)]
+    return [Service(_SERVICE, "kserve-grpc", methods, streams, _PROBES, _model_of)]
+
+
+def _model_of(request: Any) -> str:
+    return getattr(request, "model_name", "") or getattr(request, "name", "")
 
 
 def _model_ready(
@@ -92,7 +96,7 @@ def _infer(
             response.raw_output_contents.append(v2_tensors.to_raw(array))
         return response
 
-    return resources.inference.encode(prediction.outputs, encode, context, footprint.as_binary)
+    return resources.inference.encode(prediction.outputs, encode, context, BINARY_REPLY)
 
 
 def _read(message: pb.ModelInferRequest) -> InferRequest:
@@ -122,18 +126,15 @@ def _parameters(parameters: Mapping[str, pb.InferParameter]) -> dict[str, Any]:
 def _stream(
     resources: Resources,
     run: grpc_server.Runner,
-    requests: Iterator[bytes],
+    requests: Iterator[grpc_server.Received],
     call: grpc.ServicerContext,
 ) -> Iterator[bytes]:
     """Answer in order. A failed request is reported inside the stream, which goes on."""
-    for data in requests:
+    for received in requests:
         reply = pb.ModelStreamInferResponse()
         try:
-            request = grpc_server.parse(pb.ModelInferRequest, data)
-            reply.infer_response.id = request.id
-            response: Any = run(
-                "ModelStreamInfer", partial(_infer, resources, request), len(data), call
-            )
+            reply.infer_response.id = received.message.id if received.message else ""
+            response: Any = run("ModelStreamInfer", partial(_infer, resources), received, call)
             reply.infer_response.CopyFrom(response)
         except Exception as error:
             reply.error_message = str(as_serving_error(error))

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from sagemaker_tfs.errors import InvalidInput, UnsupportedMedia, quoted
 from sagemaker_tfs.formats import examples
-from sagemaker_tfs.formats import lines as line_writer
 from sagemaker_tfs.formats import table as formats
 from sagemaker_tfs.formats.interface import UNBOUNDED_COST, Answer, Body, Inputs, Joining, Lines
 from sagemaker_tfs.formats.table import JSON, JSON_LINES, Format
@@ -94,13 +93,11 @@ class Invocation(NamedTuple):
 
     def reply(self, answer: Answer, row: Format, request: bytes | None, lines: Lines) -> Reply:
         joining = Joining(request, lines) if self.resources.settings.batch_transform else None
-        if joining and request and row.has_lines:
-            self.context.charge(line_writer.peak_of_joining(request), "a line for each line")
         assert row.encode
         write = partial(row.encode, answer, joining)
         least_cost = UNBOUNDED_COST if row.loads_to_write else 0
         written = self.resources.inference.encode(
-            answer.arrays, write, self.context, row.peak_of_reply, least_cost
+            answer.arrays, write, self.context, row.reply_factor, least_cost
         )
         return Reply(written, row.media_type)
 

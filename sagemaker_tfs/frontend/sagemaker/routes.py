@@ -2,12 +2,15 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from typing import Any
 
 from sagemaker_tfs.errors import NotFound, OutOfResources, Unavailable, quoted
 from sagemaker_tfs.frontend.protocol import UNKNOWN, Lane, Request, Resources, Route, probe
 from sagemaker_tfs.frontend.sagemaker import on_demand, runtime_api
-from sagemaker_tfs.frontend.sagemaker.dispatch import invoke
+from sagemaker_tfs.frontend.sagemaker.dispatch import TARGET_MODEL, invoke
 from sagemaker_tfs.frontend.sagemaker.multi_model import Models
+from sagemaker_tfs.frontend.sagemaker.scripted import ATTRIBUTES
+from sagemaker_tfs.inference import tfs_uri
 from sagemaker_tfs.models import faults
 from sagemaker_tfs.transport.replies import Reply, error_reply, json_reply
 
@@ -24,6 +27,16 @@ def routes(resources: Resources) -> Iterator[Route]:
             raise Unavailable(problem)
         return Reply(b'{"status":"ready"}')
 
+    def model_of(environ: dict[str, Any]) -> str:
+        target = environ.get(TARGET_MODEL, "") if settings.loads_on_request else ""
+        return (
+            target.lstrip("/").removesuffix(".tar.gz")
+            or tfs_uri.parse(environ.get(ATTRIBUTES, "")).model_name
+            or resources.table().default_model
+            or settings.default_model
+            or ""
+        )
+
     on_error: _OnError = error_reply
     on_runtime_error: _OnError = runtime_api.model_error
     if settings.multi_model:
@@ -31,13 +44,13 @@ def routes(resources: Resources) -> Iterator[Route]:
     invocation = {"POST": partial(on_demand.invoke if settings.on_demand else invoke, resources)}
     yield probe("/ping", GET=ping, POST=ping)
     yield probe("/execution-parameters", GET=lambda _: json_reply(settings.execution_parameters))
-    yield Route("/invocations", _LABEL, invocation, on_error=on_error)
+    yield Route("/invocations", _LABEL, invocation, on_error=on_error, model_of=model_of)
     for path, handler in (
         ("/endpoints/{endpoint}/invocations", runtime_api.invoke),
         ("/endpoints/{endpoint}/invocations-response-stream", runtime_api.invoke_streaming),
     ):
         handlers = {"POST": partial(handler, resources)}
-        yield Route(path, _LABEL, handlers, on_error=on_runtime_error)
+        yield Route(path, _LABEL, handlers, on_error=on_runtime_error, model_of=model_of)
     if not settings.multi_model:
         hint = _ON_DEMAND_HINT if settings.on_demand else "it needs SAGEMAKER_MULTI_MODEL=true"
         yield Route("/models", UNKNOWN, {"*": partial(_no_route, hint)}, Lane.NONE, is_prefix=True)

@@ -2,6 +2,7 @@
 
 from functools import partial
 from typing import Any
+from urllib.parse import unquote
 
 from google.protobuf import json_format
 from google.protobuf.message import Message
@@ -42,7 +43,13 @@ def route(resources: Resources, root: str = "") -> Route:
         {"*": handle},
         is_prefix=True,
         template_of=partial(_template, root),
+        model_of=_model_of,
     )
+
+
+def _model_of(environ: dict[str, Any]) -> str:
+    match = tfs_uri.PATH.search(environ["RAW_URI"])
+    return unquote(match["name"]) if match else ""
 
 
 def _template(root: str, path: str) -> str:

@@ -10,7 +10,7 @@ from sagemaker_tfs.inference.path import Inference
 from sagemaker_tfs.inference.target import PredictCall
 from sagemaker_tfs.models.names import ModelRef, check_metadata_fields, first_task
 from sagemaker_tfs.protos import serving
-from sagemaker_tfs.tensors import footprint, tensor_proto
+from sagemaker_tfs.tensors import tensor_proto
 from sagemaker_tfs.transport import grpc_server
 from sagemaker_tfs.transport.grpc_server import Service
 
@@ -30,9 +30,15 @@ def services(inference: Inference) -> list[Service]:
         )
     }
     return [
-        Service(_SERVICES["PredictionService"], _LABEL, prediction),
-        Service(_SERVICES["ModelService"], _LABEL, models),
+        Service(_SERVICES["PredictionService"], _LABEL, prediction, model_of=_model_of),
+        Service(_SERVICES["ModelService"], _LABEL, models, model_of=_model_of),
     ]
+
+
+def _model_of(request: Any) -> str:
+    is_multi = isinstance(request, serving.MultiInferenceRequest)
+    name: str = (first_task(request) if is_multi else request.model_spec).name
+    return name
 
 
 def predict(
@@ -57,7 +63,7 @@ def predict(
             tensor_proto.fill_typed(response.outputs[name], array)
         return response
 
-    return inference.encode(prediction.outputs, encode, context, footprint.as_typed)
+    return inference.encode(prediction.outputs, encode, context)
 
 
 def _with_examples(
@@ -69,7 +75,7 @@ def _with_examples(
     check = partial(examples.check_input, request.input, context)
     inference.compute(context.body_bytes, check, context)
     spec = first_task(request) if method == "multi-inference" else request.model_spec
-    return inference.engines.run_examples(tfs_uri.from_spec(spec, method), request, context)
+    return inference.calls.run_examples(tfs_uri.from_spec(spec, method), request, context)
 
 
 def _metadata(

@@ -30,11 +30,9 @@ class Link:
     def _call_in_thread(self, method: str, request: bytes, context: RequestContext) -> bytes:
         self._on_loop.connect()  # This shows whether the engine is there, which grpcio cannot.
         channel = self._grpcio
-        context.charge(len(request), "the request to the engine")
         reply = self._threads.run(
             lambda: channel.send(method, request, context.remaining()), context
         )
-        context.refund(len(request))
         context.admit_reply(len(reply))
         return reply
 

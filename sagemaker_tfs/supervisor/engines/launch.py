@@ -8,8 +8,11 @@ import sysconfig
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from google.protobuf import text_format
+
 from sagemaker_tfs.errors import NEEDS_TENSORFLOW, SetupError
-from sagemaker_tfs.settings import Settings, Variables
+from sagemaker_tfs.protos import serving
+from sagemaker_tfs.settings import OVERCOMMIT, Settings, Variables
 from sagemaker_tfs.supervisor.engines import cuda, devices
 from sagemaker_tfs.supervisor.engines.devices import Assignment
 from sagemaker_tfs.supervisor.processes.children import Children
@@ -18,6 +21,7 @@ _BINARIES = {
     "tfs": ("tensorflow_model_server",),
     "neuron": ("tensorflow_model_server_neuron", "tensorflow_model_server_neuronx"),
 }
+_BUSY_MODELS = 4  # that can have all their calls in one engine at once
 _OWN_FLAGS = (
     "port",
     "grpc_socket_path",
@@ -82,7 +86,14 @@ def flags(settings: Settings, socket_path: str, config: Path, batching: Path | N
     """Every flag here exists in TF Serving 2.10, where the Neuron build is frozen."""
     # TensorFlow sizes its pools by the host's cores, whatever the container's quota.
     quota = settings.cpus if settings.cpus < (os.cpu_count() or 1) else 0
-    at_once = settings.workers * settings.max_running
+    inter_op = quota and max(quota, 2)
+    listed = text_format.Parse(config.read_text(), serving.ModelServerConfig()).model_config_list
+    if settings.shares_engines(len(listed.config)):
+        # All models share this pool, and a call holds a thread while an op runs. The idle threads
+        # slow small requests down, so an engine with one model does without them.
+        inter_op = _BUSY_MODELS * settings.workers * settings.calls_per_model
+    # The calls of scripts are admitted apart from those of clients.
+    at_once = 2 * OVERCOMMIT * settings.workers * settings.max_running
     values: dict[str, object] = {
         # TF Serving would listen on every address, and whoever reached it could replace the models.
         "port": 0,
@@ -92,10 +103,9 @@ def flags(settings: Settings, socket_path: str, config: Path, batching: Path | N
         "max_num_load_retries": 0,  # the default takes five minutes to report a broken model
         "allow_version_labels_for_unavailable_models": "true",
         # Calls beyond this quota are refused, not queued. Threads start only when needed.
-        "grpc_max_threads": 2 * at_once + 64,
+        "grpc_max_threads": at_once + 64,
         "tensorflow_intra_op_parallelism": settings.engine.intra_op_threads or quota,
-        "tensorflow_inter_op_parallelism": settings.engine.inter_op_threads
-        or (quota and max(quota, 2)),
+        "tensorflow_inter_op_parallelism": settings.engine.inter_op_threads or inter_op,
     }
     if batching:
         values |= {"enable_batching": "true", "batching_parameters_file": batching}
