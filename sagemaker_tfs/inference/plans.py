@@ -140,7 +140,7 @@ class _Roles:
             self.undeclared.add(name)
 
     def _has_value_for_each_row(self, name: str) -> bool:
-        """Say whether an input that the graph would spread is a vector with a value for each row."""
+        """Say whether an input that the graph would spread has a value for each row."""
         inputs, value = self._inputs, self.values[name]
         if value.ndim != 1 or isinstance(value, Ragged) or inputs.form == "columns":
             return False

@@ -24,15 +24,15 @@ def _ops(names: str) -> frozenset[str]:
 
 _ELEMENTWISE = _ops(
     """Abs Acos Acosh Add AddN AddV2 AsString Asin Asinh Atan Atan2 Atanh Bucketize Cast Ceil
-    CheckNumerics ClipByValue Cos Cosh DecodeBase64 Digamma Div DivNoNan Elu EncodeBase64 Equal Erf Erfc Exp
-    Expm1 Floor FloorDiv FloorMod Greater GreaterEqual Identity IsFinite IsInf IsNan LeakyRelu Less
-    LessEqual Lgamma Log Log1p LogicalAnd LogicalNot LogicalOr LookupTableFindV2 Maximum Minimum Mod Mul
-    MulNoNan Neg NotEqual OnesLike Pow RealDiv Reciprocal Relu Relu6
-    Rint Round Rsqrt Select SelectV2 Selu Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Square
+    CheckNumerics ClipByValue Cos Cosh DecodeBase64 Digamma Div DivNoNan Elu EncodeBase64 Equal Erf
+    Erfc Exp Expm1 Floor FloorDiv FloorMod Greater GreaterEqual Identity IsFinite IsInf IsNan
+    LeakyRelu Less LessEqual Lgamma Log Log1p LogicalAnd LogicalNot LogicalOr LookupTableFindV2
+    Maximum Minimum Mod Mul MulNoNan Neg NotEqual OnesLike Pow RealDiv Reciprocal Relu Relu6 Rint
+    Round Rsqrt Select SelectV2 Selu Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Square
     SquaredDifference StaticRegexFullMatch StaticRegexReplace StopGradient StringJoin StringLength
-    StringLower StringStrip StringToHashBucket StringToHashBucketFast
-    StringToHashBucketStrong StringToNumber StringUpper Sub Tan Tanh
-    TruncateDiv TruncateMod Xdivy Xlogy ZerosLike Switch Merge BitwiseAnd BitwiseOr BitwiseXor"""
+    StringLower StringStrip StringToHashBucket StringToHashBucketFast StringToHashBucketStrong
+    StringToNumber StringUpper Sub Tan Tanh TruncateDiv TruncateMod Xdivy Xlogy ZerosLike Switch
+    Merge BitwiseAnd BitwiseOr BitwiseXor"""
 )
 _CALLS = _ops("PartitionedCall StatefulPartitionedCall")
 _STORES = _ops("Const VarHandleOp Variable VariableV2")
@@ -98,7 +98,7 @@ def read(
         alike, found = top.follow(node, shapes[node])
         uses[name] = found | {_Use.ROWS} if alike & results else found
         derived |= alike & results
-    scalars, spread, doubtful = set(), set(), set()
+    scalars, spread, doubtful = set[str](), set[str](), set[str]()
     for name, found in uses.items():
         is_shapeless = signature.inputs[name].shape is None
         if is_shapeless and _Use.SCALAR in found:

@@ -31,7 +31,7 @@ class CallLimits:
                 context.when_settled(release)
 
     def run_examples(self, uri: TfsUri, request: Any, context: RequestContext) -> Any:
-        self._client.hold(uri.model.name, context)  # A load must not be waited for with a permit.
+        self._client.hold(uri.model, context)  # A load must not be waited for with a permit.
         release = self._acquire(uri.model.name, context)
         try:
             return self._client.run_examples(uri, request, context)
