@@ -9,7 +9,8 @@ BUILD_FILES := pyproject.toml setup.py sagemaker_tfs/formats/json/_numbers.c
 RESOLVE := uv pip compile pyproject.toml --quiet --universal --python-version 3.11 \
 	--no-header --no-annotate
 LOCK := $(RESOLVE) --override requirements/overrides.in
-EMBEDDED := --extra arrow --extra embedded --extra forests --extra keras2 --extra otel --extra text
+EMBEDDED := --extra arrow --extra embedded --extra forests --extra keras2 --extra otel \
+	--extra text --extra tokenizers
 
 .PHONY: run test test-lowest test-container test-tfjs lint bench bench-memory bench-on-demand \
 	soak fuzz protos dockerfiles lock
@@ -57,11 +58,12 @@ dockerfiles:
 	$(PYTHON) container/write_dockerfiles.py
 
 lock:  ## Needs uv
-	$(LOCK) $(EMBEDDED) --group image --group dev --group measure -o requirements/all.txt
+	$(LOCK) $(EMBEDDED) --extra openvino --group image --group dev --group measure -o requirements/all.txt
 	$(LOCK) -c requirements/all.txt --no-emit-package tensorflow --extra arrow --extra otel \
-		--group image -o requirements/image.txt
+		--extra tokenizers --group image -o requirements/image.txt
 	$(LOCK) -c requirements/all.txt $(EMBEDDED) -o requirements/embedded.txt
-	$(LOCK) -c requirements/all.txt $(EMBEDDED) --group dev -o requirements/dev.txt
+	$(LOCK) -c requirements/all.txt $(EMBEDDED) --extra openvino --group dev \
+		-o requirements/dev.txt
 	$(RESOLVE) --resolution lowest-direct --upgrade --extra arrow --extra embedded --extra otel \
 		--excludes requirements/excludes.in -o requirements/lowest.txt
 
