@@ -107,7 +107,11 @@ def from_frame(columns: Sequence[tuple[str, Array]], signature: Signature, body:
     """A data frame is a matrix, unless the model or its options give its columns a meaning."""
     view, options = signature.as_named(dict(columns)), body.options.table
     has_names = len(view.inputs) > 1 or signature.traits.features or options.columns or options.keep
-    is_numbered = any(len(own) > 1 for own in positions(list(dict(columns)), view).values())
+    names = list(dict(columns))
+    is_numbered = any(
+        len(own) > 1 or is_element(names[own[0]], name)
+        for name, own in positions(names, view).items()
+    )
     if has_names or is_numbered or len({array.dtype == object for _, array in columns}) != 1:
         return from_tensors(
             _ArrayTable(columns, is_ordered=True, meter=body.meter), signature, body
@@ -144,6 +148,11 @@ def natural_key(name: str) -> tuple[str, str]:
 
 def is_row_index(name: str) -> bool:
     return _ROW_INDEX.fullmatch(key(name)) is not None
+
+
+def is_element(column: str, name: str) -> bool:
+    """Say whether a column that fills this input is called name_0 or the like."""
+    return key(column) != key(name)
 
 
 def positions(names: Sequence[str], signature: Signature, elements: bool = True) -> Positions:
@@ -193,6 +202,12 @@ def match(
         is_whole = len(own) == 1 and (holds_lists(own[0]) or not (is_ordered or spec.shape))
         is_whole |= len(own) > 1 and row_width(spec) in (len(own), None)
         if not (own and (is_whole or len(own) >= width or takes_one_column(spec, width))):
+            if own and is_element(names[own[0]], spec.name) and not options.columns:
+                raise InvalidInput(
+                    f"the columns {listed(names[index] for index in own)} do not fill input "
+                    f"{spec}; number all its values so, or list its columns in their order as "
+                    "`[table] columns` in serving.toml"
+                )
             if is_ordered or options.columns:
                 return {spec.name: _in_order(names, spec, options)}
             if own or (len(names) > 1 and spec.shape and spec.shape[-1] == len(names)):

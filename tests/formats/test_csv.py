@@ -18,6 +18,7 @@ from tests.support.samples import signature
 
 NUMBERS = signature(features=("float32", (-1, 3)))
 COLUMN = signature(x=("float32", (-1,)))
+IDS = signature(x=("int32", (-1, -1)))
 TEXT = signature(text=("string", (-1,)))
 NAMED = signature(age=("float32", (-1,)), home_city=("string", (-1,)), id=("int64", (-1,)))
 WITH_VECTOR = signature(point=("float32", (-1, 2)), flag=("bool", (-1, 1)))
@@ -87,6 +88,10 @@ def test_a_header_maps_columns_to_inputs(text):
         ('text\nslow, but good\n"no, ""thanks"""', {}, [b"slow, but good", b'no, "thanks"']),
         ("review\n,\nno, thanks", {"header": "present"}, [b",", b"no, thanks"]),
         ("id,review\n1,good", {"header": "absent"}, [b"id,review", b"1,good"]),
+        ("Text!\ngood", {}, [b"Text!", b"good"]),
+        ("Nice, text.\nno, thanks", {}, [b"Nice, text.", b"no, thanks"]),
+        ("yes,please\ngood", {}, [b"yes,please", b"good"]),
+        (",review\n0,good", {"header": "present"}, [b"good"]),
         ("review\ngood", {}, [b"review", b"good"]),
         ("review\ngood", {"header": "present"}, [b"good"]),
         ("id,Text\n1,good", {}, [b"good"]),
@@ -150,6 +155,16 @@ def test_shapes():
         ('"0";"1";"2"\r\n0,5;2;3', NUMBERS, "line 1.*pandas"),
         (",0,1,2\n0,0.5,2,3", NUMBERS, "line 1.*pandas"),
         ("id,review\n1,good\n2,bad", TEXT, "line 1.*header or a text.*'text'.*header=absent"),
+        ("review,label\ngood film,pos\nbad,neg", TEXT, "line 1.*header or a text"),
+        ('review,date\n"good, really",2024-01-05', TEXT, "line 1.*header or a text"),
+        ("id;review\na1;good\na2;bad", TEXT, "line 1.*header or a text"),
+        ("review-text,stars (1-5)\ngood,4", TEXT, "line 1.*header or a text"),
+        ('"Great" he said', TEXT, "line 1: a line that starts with a quote must end with one"),
+        ("a\x1fb", TEXT, r"line 1.*U\+001F"),
+        ("0,1,2\n3,4,5", NUMBERS, "line 1.*pandas"),
+        ("0,1,2\n" + "3,4,5\n" * 20 + "0.5,1,2", NUMBERS, "line 1.*pandas"),
+        ("0,1,2,3\n7,7,9,2", IDS, "line 1.*pandas"),
+        ("0,1\n1.0,2", signature(x=("float32", (-1, 2))), "line 1.*pandas"),
         ("Reviews\n\ntext\ngood, really", TEXT, "line 3.*header or a text"),
         ("Reviews\nid;text\na;good", TEXT, "line 2.*header or a text"),
         ("0\n0.5\n1.0", COLUMN, "line 1.*pandas"),
@@ -249,7 +264,7 @@ def test_a_piece_has_no_padding():
         ("key,a,b,d\n0,1,2,3", NUMBERS, POINTS, "line 1.*does not have 'c'"),
         ("0,1,2,3", NUMBERS, {"keep": ("key",)}, "'key' not found.*`.table. columns`"),
         ("a,30,Oslo,", NAMED, PEOPLE | {"missing": math.nan}, "column 4.*int64 cannot hold"),
-        ("0,1,2,3\nkey,a,b,c\n0,1,2,3", NUMBERS, POINTS, "line 2, column 2"),
+        ("7,1,2,3\nkey,a,b,c\n0,1,2,3", NUMBERS, POINTS, "line 2, column 2"),
         ("key,a,b\n0,1,2", NUMBERS, {"keep": ("key",)}, "got 2 columns beside the kept 'key'"),
         ("Report,,\n,,\n1,2,3", NUMBERS, {"missing": 0}, "line 1.*a header or a bad record"),
         ("1,oops,3", NUMBERS, {"missing": 0}, "line 1, column 2.*'oops'"),
@@ -296,8 +311,19 @@ def test_a_lone_column(text, options, expected):
     assert decode(text, COLUMN, **options) == {"x": expected}
 
 
-def test_whole_numbers_that_count_from_zero_are_data():
-    assert decode("0,1,2\n3,4,5") == {"features": [[0, 1, 2], [3, 4, 5]]}
+@pytest.mark.parametrize("text", ["0,1,2\n3,4,5", "0,1\n1,0", "0,1,2,3,4", "0,1,2,4\n0,1,2,3"])
+def test_a_short_or_lone_count_from_zero_is_data(text):
+    assert decode(text, IDS) == {"x": [list(map(int, row.split(","))) for row in text.split()]}
+
+
+def test_a_declared_header_of_several_columns_must_name_the_text():
+    with pytest.raises(BadRecord, match="line 1: expected a column named after the input, 'text'"):
+        decode("review,label\ngood,pos", TEXT, header="present")
+
+
+def test_a_string_that_is_not_text_is_written_as_in_json():
+    outputs = {"y": dtypes.strings([b"\xff", "é".encode()])}
+    assert csv_writer.records(outputs) == [b'"{""b64"":""/w==""}"', "é".encode()]
 
 
 def test_declared_columns_may_have_gaps_in_their_numbers():

@@ -52,7 +52,7 @@ def test_plain_csv_reads_as_with_layout_detection(table, end, dtype, shape):
 
 
 def test_plain_csv_detects_no_layout():
-    with mock.patch.object(csv_reader.csv_layout, "detect", side_effect=AssertionError):
+    with mock.patch.object(csv_reader.detection, "detect", side_effect=AssertionError):
         inputs = csv_reader.decode(Body(b"1,2.5\n"), samples.signature(x=("float32", (-1, 2))))
     assert inputs.arrays["x"].tolist() == [[1, 2.5]]
 

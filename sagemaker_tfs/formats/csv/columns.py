@@ -36,12 +36,23 @@ class Expected:
         """Whether any row at all could be data."""
         return not self.needs_names and self.spec.dtype.kind == "string"
 
+    @property
+    def takes_one_text(self) -> bool:
+        """Whether a row is one string, and serving.toml names no columns beside it."""
+        shape, options = self.spec.shape, self.options
+        if not self.is_text or shape is None or len(options.columns) > 1 or options.keep:
+            return False
+        # An input such as [3] has no batch dimension, and takes a whole row.
+        return set(shape[1:]) == {1} or shape in ((), (-1,), (1,))
+
     def reads_by_name(self, header: Sequence[str]) -> bool:
         """If not, the columns fill the model's only input in the order of the file."""
         if self.needs_names or self.options.columns or self.options.keep:
             return True
-        own = named.positions(header, self.signature).get(self.spec.name, ())
-        return len(own) > 1 or (bool(own) and named.takes_one_column(self.spec, len(header)))
+        if not (own := named.positions(header, self.signature).get(self.spec.name)):
+            return False
+        is_numbered = named.is_element(header[own[0]], self.spec.name)
+        return len(own) > 1 or is_numbered or named.takes_one_column(self.spec, len(header))
 
 
 class Columns(NamedTuple):
@@ -57,6 +68,12 @@ def assign(header: Row | None, width: int, expected: Expected) -> Columns:
         # pandas and R write the row index under an empty name.
         has_index = bool(names) and width > 1 and named.key(names[0]) in ("", "unnamed_0")
         start = int(has_index and width != (spec.shape or (0,))[-1])
+        if header and expected.takes_one_text and width - start > 1:
+            raise bad_row(
+                line,
+                f"expected a column named after the input, {spec.name!r}, got {quoted(cells)}; "
+                "give that name to the column of texts",
+            )
         return Columns({spec.name: list(range(start, width))}, {})
     if len(names) > width:
         raise bad_row(line, f"expected a layout of {len(names)} columns, got one of {width}")

@@ -23,7 +23,9 @@ _SEPARATOR_LINE = re.compile(rb'"?sep=([,;\t|])"?(\r|\n)', re.IGNORECASE)
 _COMMA_IN_NUMBER = re.compile(rb",[0-9]")
 _NUMBER = re.compile(r"[-+]?((\d+([.,]\d*)?|[.,]\d+)(e[-+]?\d+)?|nan|inf|infinity)|true|false")
 _NAME = re.compile(r"[\W_]*[^\W\d_]")
-_WORD = re.compile(r"[^\W\d][\w ]*")
+_SHORT_NAME = re.compile(r"(?=.{1,40}$)[^\W\d][\w./()%-]*( [\w./()%-]+){0,3}(?<!\.)")
+_WORDS = re.compile(r"[^\W\d][\w ]*")
+_PUNCTUATED = re.compile(r"^\W|\W$")
 # Words that stand where a value should, although `[table] missing` does not replace them.
 _NO_VALUE = re.compile(r"#(value|div/0|ref|num|null|name)[!?]|unknown|undefined|nat|n\.?d\.?")
 _ANY_NUMBERS = Expected(
@@ -49,7 +51,12 @@ def detect(
     skipped, padded, options = int(bool(declared)), not expected.is_text, expected.options
     if not declared and _holds_one_text(text, separator, expected, header, meter):
         separator = NO_SEPARATOR
-    head = [row for row in _first_rows(text, separator, padded, meter) if row[0] > skipped]
+    try:
+        head = [row for row in _first_rows(text, separator, padded, meter) if row[0] > skipped]
+    except BadRecord:
+        if separator == NO_SEPARATOR and not header:  # the quotes may be those of a table's cells
+            _refuse_table_as_texts(text, expected.spec, meter)
+        raise
     if not head:
         raise InvalidInput("expected CSV rows, got an empty body")
     index = _find_header(head, expected, header, is_piece)
@@ -65,6 +72,8 @@ def detect(
             width = _named_width(names)
         else:
             width = _width_in_order(names, head[index + 1 :], expected)
+    if separator == NO_SEPARATOR:
+        width = 1
     if width > 1 and (index is not None or options.columns):
         padded = True
     return Layout(separator, width, skipped, index is not None, padded, decimal)
@@ -145,11 +154,7 @@ def _holds_one_text(
     text: bytes, separator: str, expected: Expected, header: str | None, meter: Meter
 ) -> bool:
     """For one string in each row, a line is one text, unless columns have been named."""
-    shape, options = expected.spec.shape, expected.options
-    if not expected.is_text or len(options.columns) > 1 or options.keep:
-        return False
-    # An input such as [3] has no batch dimension, and takes a whole row.
-    if shape is None or not (set(shape[1:]) == {1} or shape in ((), (-1,), (1,))):
+    if not expected.takes_one_text:
         return False
     if header != "absent":
         with suppress(BadRecord):  # a quote that these separators do not close is part of a text
@@ -174,7 +179,7 @@ def _find_header(
         return _before_numbers(head) or 0
     index = None if has_columns else _before_numbers(head)
     if index is None:
-        _refuse_default_header(head)
+        _refuse_default_header(head, expected)
     elif _filled(cells := head[index][1]) == 1 and (len(cells) != 2 or cells[0].strip()):
         raise bad_row(
             head[index][0],
@@ -185,7 +190,7 @@ def _find_header(
     return index
 
 
-def _refuse_default_header(head: list[Row]) -> None:
+def _refuse_default_header(head: list[Row], expected: Expected) -> None:
     """pandas numbers the columns of an unnamed frame, and gives its index an empty name."""
     (line, cells), *data = head
     names = [cell.strip() for cell in cells]
@@ -193,9 +198,12 @@ def _refuse_default_header(head: list[Row]) -> None:
         del names[0]
     if not data or any(name != str(number) for number, name in enumerate(names)):
         return
-    have_decimals = [any(map(_is_decimal, row)) for _, row in data]
-    # A lone 0 is a common value, and pandas writes every value of such a column as a decimal.
-    if any(have_decimals) if len(names) > 1 else all(have_decimals):
+    # A short count is a common record, above all of ids. It is in doubt only above a column of
+    # floats, every value of which pandas writes as a decimal.
+    takes_floats = any(spec.dtype.kind == "float" for spec in expected.signature.inputs.values())
+    is_long = len(names) >= (3 if takes_floats else 4)
+    below = data if len(names) == 1 else data[:1]
+    if is_long or all(any(map(_is_decimal, row)) for _, row in below):
         raise bad_row(
             line,
             f"{quoted(','.join(cells))} could be pandas' default header or a record; "
@@ -204,7 +212,7 @@ def _refuse_default_header(head: list[Row]) -> None:
 
 
 def _refuse_table_as_texts(text: bytes, spec: TensorSpec, meter: Meter) -> None:
-    """Look for a header under a title, or for one that stands above a column of numbers."""
+    """Look for a header under a title, or for one that does not name the input."""
     separators = [mark for mark in _SEPARATORS if mark.encode() in text]
     if spec.name.encode() in text:
         separators.insert(0, NO_SEPARATOR)
@@ -216,19 +224,22 @@ def _refuse_table_as_texts(text: bytes, spec: TensorSpec, meter: Meter) -> None:
             below = [row for _, row in head[index + 1 :]]
             if any(len(row) != len(cells) for row in below):
                 continue
-            is_above_numbers = (
-                not index
-                and len(cells) > 1
-                and all(not cell or _WORD.fullmatch(cell) for cell in cells)
-                and any(all(map(_is_number, column)) for column in zip(*below, strict=True))
-            )
-            if is_above_numbers or spec.name in cells:
+            if spec.name in cells or (not index and _looks_like_header(cells, below)):
                 raise bad_row(
                     line,
                     f"{quoted(cells)} could be a table's header or a text. For a table, start with "
                     f"a header that names the input, {spec.name!r}, or set `[table] columns` in "
                     "serving.toml; if every line is a text, send 'text/csv; header=absent'",
                 )
+
+
+def _looks_like_header(cells: list[str], below: list[list[str]]) -> bool:
+    """Prose has a space after each comma, and so its parts match neither pattern."""
+    names = list(filter(None, cells))
+    if len(names) > 1 and all(map(_SHORT_NAME.fullmatch, names)):
+        return True
+    has_numbers = any(all(map(_is_number, column)) for column in zip(*below, strict=True))
+    return len(cells) > 1 and has_numbers and all(map(_WORDS.fullmatch, names))
 
 
 def _check_order(header: Row, options: TableOptions) -> None:
@@ -291,6 +302,8 @@ def _width_in_order(names: list[str], data: list[Row], expected: Expected) -> in
 
 def _by_names(head: list[Row], expected: Expected) -> int | None:
     """Find the row that names the model's inputs, or the columns of its serving.toml."""
+    if expected.takes_one_text:
+        head = [(line, _without_sentences(cells, expected)) for line, cells in head]
     declared = {named.key(name) for name in expected.options.columns or expected.options.keep}
     for index, (_, cells) in enumerate(head if declared else ()):
         if 2 * len(declared.intersection(map(named.key, cells))) > len(declared):
@@ -310,6 +323,13 @@ def _by_names(head: list[Row], expected: Expected) -> int | None:
         if any(map(_is_number, cells)):
             break
     return None
+
+
+def _without_sentences(cells: list[str], expected: Expected) -> list[str]:
+    """Names match whatever their punctuation, but "Text!" is a text and not the input's name."""
+    names = {name.casefold() for name in (expected.spec.name, *expected.options.columns)}
+    texts = (cell.strip().casefold() for cell in cells)
+    return ["" if _PUNCTUATED.search(text) and text not in names else text for text in texts]
 
 
 def _before_numbers(head: list[Row]) -> int | None:

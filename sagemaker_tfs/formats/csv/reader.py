@@ -3,6 +3,7 @@
 import codecs
 import re
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,11 +12,11 @@ from sagemaker_tfs.budget import Meter, Scratch
 from sagemaker_tfs.errors import InvalidInput, quoted
 from sagemaker_tfs.formats import charsets, features, named
 from sagemaker_tfs.formats.csv import columns as csv_columns
-from sagemaker_tfs.formats.csv import detection as csv_layout
+from sagemaker_tfs.formats.csv import detection
 from sagemaker_tfs.formats.csv import rows as csv_rows
 from sagemaker_tfs.formats.csv.cells import BadCell, CellReader
 from sagemaker_tfs.formats.csv.columns import Columns, Expected
-from sagemaker_tfs.formats.csv.layout import COMMA, POINT, Layout, LayoutQuery, choice
+from sagemaker_tfs.formats.csv.layout import COMMA, NO_SEPARATOR, POINT, Layout, LayoutQuery, choice
 from sagemaker_tfs.formats.csv.rows import LINE_BREAK, Row, bad_row
 from sagemaker_tfs.formats.interface import Body, Inputs, Lines
 from sagemaker_tfs.formats.json.numbers import PIECE_BYTES, read_numbers
@@ -31,7 +32,7 @@ _NUMBER_CHARACTERS = b"0123456789+-.eE \r"
 
 
 def decode(body: Body, signature: Signature) -> Inputs:
-    """The content type's parameters may give `charset`, `header`, `decimal` or a whole layout."""
+    """The content type's parameters are `charset`, `header`, `decimal`, `piece` and `layout`."""
     parameters, options = body.parameters, body.options.table
     text = charsets.as_utf8(body.data, parameters.get("charset", "utf-8"), "CSV", body.meter)
     text = text.removeprefix(codecs.BOM_UTF8)
@@ -45,6 +46,8 @@ def decode(body: Body, signature: Signature) -> Inputs:
             array = _shaped(plain, spec, by_name=False)
             return Inputs({spec.name: array}, is_table=True, is_one_record=not array.ndim)
     expected = Expected(view, options, needs_names)
+    if choice(parameters, "piece", "true"):
+        body = replace(body, is_piece=True)
     with Scratch(body.meter) as scratch:
         layout, columns = _plan(text, expected, body, scratch)
     start, end = csv_rows.line_start(text, layout.skipped_lines), len(text)
@@ -79,7 +82,7 @@ def _plan(text: bytes, expected: Expected, body: Body, meter: Meter) -> tuple[La
     if layout is None:
         declared = choice(parameters, "header", "present", "absent")
         decimal = choice(parameters, "decimal", POINT, COMMA)
-        layout = csv_layout.detect(text, expected, declared, decimal, is_of_job, meter)
+        layout = detection.detect(text, expected, declared, decimal, is_of_job, meter)
     elif layout.width > len(text) + 1:
         reason = f"expected {layout.width} columns, got only {quoted(text)}"
         raise bad_row(csv_rows.line_breaks(text.rstrip()) + 1, reason)
@@ -92,7 +95,7 @@ def _plan(text: bytes, expected: Expected, body: Body, meter: Meter) -> tuple[La
     if header and is_of_job:
         csv_columns.check_later_pieces(header, columns, layout.width, expected)
     if layout.decimal is None:
-        layout = csv_layout.find_decimal(text, layout, columns, expected, is_of_job, meter)
+        layout = detection.find_decimal(text, layout, columns, expected, is_of_job, meter)
     if is_query:
         names = None
         if header and csv_columns.needs_header(columns, layout.width, expected):
@@ -273,6 +276,8 @@ def _check_widths(batch: list[Row], layout: Layout) -> None:
     for line, cells in batch:
         if len(cells) != width and (len(cells) < width or not csv_rows.is_empty(cells[width:])):
             reason = f"expected {width} columns separated by {layout.separator!r}, got {len(cells)}"
+            if layout.separator == NO_SEPARATOR:
+                reason = "a text that holds the control character U+001F must be in quotes"
             raise bad_row(line, reason, min(len(cells), width) + 1)
 
 

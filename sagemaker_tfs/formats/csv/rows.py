@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 
 from sagemaker_tfs.budget import Meter
 from sagemaker_tfs.errors import BadRecord, quoted
+from sagemaker_tfs.formats.csv.layout import NO_SEPARATOR
 
 csv.field_size_limit(2**31 - 1)  # the body limit already applies
 LINE_BREAK = re.compile(rb"\r\n|\r|\n")
@@ -47,6 +48,11 @@ def cut(
                 yield last, cells
     except csv.Error as error:
         reason = f"a quoted cell must end with a quote and then a separator ({error})"
+        if separator == NO_SEPARATOR:
+            reason = (
+                "a line that starts with a quote must end with one; put the whole text in "
+                'quotes, and write each quote inside it as ""'
+            )
         raise bad_row(last + 1, reason) from None
 
 

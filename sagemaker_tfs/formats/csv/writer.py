@@ -61,7 +61,7 @@ def header(arrays: Columns) -> bytes:
 
 def _cells(name: str, array: Column) -> list[bytes]:
     if isinstance(array, Kept):
-        return [text and cell(text) for text in array.texts()]
+        return [text and _string(text) for text in array.texts()]
     if isinstance(array, Ranked):
         scores = json_writer.rows("", array.scores.reshape(-1))
         pairs = list(map(b",".join, zip(array.written(cell), scores, strict=True)))
@@ -72,11 +72,23 @@ def _cells(name: str, array: Column) -> list[bytes]:
         return list(map(cell, json_writer.rows(name, array)))
     table = array.reshape(len(array) if array.ndim else 1, math.prod(array.shape[1:]))
     if array.dtype == object:
-        write = base64.b64encode if name.endswith("_bytes") else bytes
-        return [b",".join(cell(write(value)) for value in row) for row in table]
+        write = _base64 if name.endswith("_bytes") else _string
+        return [b",".join(map(write, row)) for row in table]
     return json_writer.tensor(name, table)[2:-2].split(b"],[") if len(table) else []
 
 
+def _base64(value: bytes) -> bytes:
+    return cell(base64.b64encode(value))
+
+
+def _string(value: bytes) -> bytes:
+    try:
+        value.decode()
+    except UnicodeDecodeError:
+        value = json_writer.b64(value)
+    return cell(value)
+
+
 def cell(value: bytes) -> bytes:
-    # csv.writer takes str, and a model's strings need not be text.
+    # csv.writer takes str, and these are bytes.
     return b'"%b"' % value.replace(b'"', b'""') if _NEEDS_QUOTES.search(value) else value

@@ -116,11 +116,11 @@ def _from_bare(value: Any, signature: Signature, body: Body) -> Inputs:
     if has_lists and is_named(value) and signature.as_named(value) is signature.by_feature:
         _refuse_if_also_columns(value, signature, body)
     specs = signature.as_named(one.arrays).inputs
-    is_misfit = any(
-        isinstance(array, Ragged) or not specs[name].fits(array.shape)
+    fits = all(
+        not isinstance(array, Ragged) and specs[name].fits(array.shape)
         for name, array in one.arrays.items()
     )
-    if has_lists and is_misfit:
+    if has_lists and not fits:
         with suppress(InvalidInput):
             one.otherwise = _from_columns(value, signature, body)
     return one

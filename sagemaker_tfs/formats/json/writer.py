@@ -192,7 +192,7 @@ def rows(name: str, array: Column) -> list[bytes]:
         return list(map(_kept, array.values))
     assert isinstance(array, np.ndarray)
     if array.dtype == object:
-        write = _b64 if name.endswith("_bytes") else _string
+        write = b64 if name.endswith("_bytes") else _string
         return _nest([write(value) for value in array.flat], array.shape)
     if array.ndim == 1 and array.size:
         return tensor(name, array)[1:-1].split(b",")
@@ -214,7 +214,7 @@ def _kept(value: Any) -> bytes:
     return json.dumps(value, separators=(",", ":"), default=as_json).encode()
 
 
-def _b64(value: bytes) -> bytes:
+def b64(value: bytes) -> bytes:
     return b'{"b64":"%b"}' % base64.b64encode(value)
 
 
@@ -222,6 +222,6 @@ def _string(value: bytes) -> bytes:
     try:
         value.decode()
     except UnicodeDecodeError:
-        return _b64(value)
+        return b64(value)
     # Latin-1 keeps each byte as it is, and takes a quarter of the memory that wide text would.
     return json.dumps(value.decode("latin-1"), ensure_ascii=False).encode("latin-1")

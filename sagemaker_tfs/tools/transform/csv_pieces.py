@@ -45,9 +45,19 @@ class CsvSplitter:
         self._warned: set[str] = set()
 
     @cached_property
+    def _first_answer(self) -> _Answer | None:
+        """A script that takes the request gives none, so this query holds no record to run."""
+        return _answer_in(self._query(b"", CSV))
+
+    @property
     def server_reads_csv(self) -> bool:
-        """It does not if a script takes the request, so this query holds no record to run."""
-        return _answer_in(self._query(b"", CSV)) is not None
+        return self._first_answer is not None
+
+    def type_in_job(self, content_type: str) -> str:
+        """A server that is not in a job would take each of a job's pieces for a whole file."""
+        if self._first_answer and not self._first_answer.answers_header:
+            return files.with_parameters(content_type, {"piece": "true"})
+        return content_type
 
     def split(self, lines: Iterator[str], content_type: str, source: Source) -> Iterator[Lines]:
         lines = rows.without_bom(lines)

@@ -158,6 +158,8 @@ def _leaves(value: Any, name: str) -> Iterator[tuple[str, str]]:
     if isinstance(value, list):
         for item in value:
             yield from _leaves(item, name)
+    elif isinstance(value, dict) and value.keys() == {"b64"} and not name.endswith("_bytes"):
+        yield name or "prediction", json.dumps(value, separators=(",", ":"))
     elif isinstance(value, dict):
         for key in _in_natural_order(tuple(value)):
             yield from _leaves(

@@ -179,6 +179,8 @@ class Scorer:
             yield from self._csv.split(*files.lines(stream, content_type), source)
         elif kind == JSON_LINES or kind.startswith("text/"):
             lines, content_type = files.lines(stream, content_type)
+            if kind == CSV:
+                content_type = self._csv.type_in_job(content_type)
             found = pieces.of_lines(rows.of_lines(lines), content_type, splitting)
             for index, piece in enumerate(found):
                 if index and pieces.declares_header(content_type):

@@ -43,7 +43,9 @@ def test_any_cut_of_any_layout(
     text = top + separator.join(["age", "id", "city"]) + end
     for index, city in enumerate(cities):
         cell = '"{}"'.format(city.replace('"', '""'))
-        text += end * (index in gaps) + separator.join([str(index), str(index), cell]) + end
+        if index in gaps:
+            text += end
+        text += separator.join([str(index), str(index), cell]) + end
     text += (separator * 2 + end) * padding
     got = score(
         "customers", text, output=output, piece_bytes=piece_bytes, single_record=single_record
@@ -105,7 +107,8 @@ def test_a_mark_in_a_few_lines_of_text_is_no_separator(score):
 def test_declared_columns_need_no_header(score, top, as_job):
     text = top + "".join(f"00{i},{i},Oslo,2\n" for i in range(40))
     got = score("listed", text, output="out.csv", as_job=as_job, opaque_replies=as_job)
-    expected = ["name,city_index,key,score"] * bool(top) + [f"00{i},0,{i},1.0" for i in range(40)]
+    expected = ["name,city_index,key,score"] if top else []
+    expected += [f"00{i},0,{i},1.0" for i in range(40)]
     assert got.decode().split() == expected
 
 
