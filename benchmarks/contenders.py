@@ -16,6 +16,7 @@ import numpy as np
 import requests
 
 from benchmarks import load, models
+from sagemaker_tfs.models import engine_config
 from sagemaker_tfs.protos import serving
 from sagemaker_tfs.tensors import tensor_proto
 from tests.support.samples import npy
@@ -25,7 +26,6 @@ from tests.support.servers import (
     ROOT,
     Process,
     Server,
-    flags_of,
     free_port,
     write,
     write_program,
@@ -41,7 +41,8 @@ def input_handler(data, context):
 def output_handler(response, context):
     return response.content, context.accept_header
 """
-_BATCHING = {"SAGEMAKER_TFS_ENABLE_BATCHING": "true", "SAGEMAKER_TFS_MAX_BATCH_SIZE": 32}
+# This is how a model that is not proved runs. The last release is told to decode as we do.
+_UNBATCHED = {"SAGEMAKER_TFS_ENABLE_BATCHING": "false", "SAGEMAKER_TFS_RELAY_MAX_BYTES": 0}
 # As in AWS's container, there is no `keepalive`, so each request opens a connection.
 _NGINX = """
 daemon off; worker_processes auto; pid {folder}/pid; error_log stderr;
@@ -89,17 +90,16 @@ def works() -> list[Work]:
     table = as_json(_RANDOM.random((5000, 100)).round(4))
     return [
         Work("JSON row", "plain", row, has_rivals=True),
-        Work("JSON row, batching on", "batching", row, has_rivals=True),
+        Work("JSON row, not batched", "unbatched", row, has_rivals=True),
+        Work("CSV row, not batched", "unbatched", csv, "text/csv"),
         Work("CSV row", "plain", csv, "text/csv"),
         Work(".npy row", "plain", npy(floats), "application/x-npy"),
         Work("v2 row", "plain", v2, path="/v2/models/dense/infer"),
         Work("gRPC row", "plain", message, "application/grpc"),
         Work("JSON row, script", "script", row, has_rivals=True),
-        Work("JSON row, script, batching on", "batching script", row),
         Work("JSON image", "image", image, connections=4, has_rivals=True),
         Work("5000 JSON rows", "plain", table, connections=4, has_rivals=True),
-        Work("JSON row, alone", "plain", row, connections=1),
-        Work("JSON row, alone, batching on", "batching", row, connections=1),
+        Work("JSON row, alone", "plain", row, connections=1, has_rivals=True),
         Work("CSV row, alone", "plain", csv, "text/csv", connections=1),
         Work("ping", "plain", b"", path="/ping"),
     ]
@@ -110,22 +110,30 @@ def start(setup: str, is_release: bool, scratch: Path) -> Server:
     if setup.endswith("script"):
         shutil.copytree(folder, scratch / "script/dense", dirs_exist_ok=True)
         folder = write(scratch / "script/code/inference.py", _PASS_THROUGH).parents[1]
-    variables = _BATCHING if setup.startswith("batching") else {}
-    release = _last_release(scratch)
-    # Both get the same engine, so that only the front end differs. nginx needs its REST API.
-    engine = REAL_BINARY or _launcher(scratch / "engine", release, "sagemaker_tfs.embedded.main")
+    variables = _UNBATCHED if setup == "unbatched" else {}
     command = COMMAND
     if is_release:
-        command = _launcher(scratch / "last-release", release, "sagemaker_tfs")
-        variables = variables | {"SAGEMAKER_TFS_RELAY_MAX_BYTES": 0}
-    return Server(folder, grpc=True, command=command, SAGEMAKER_TFS_BINARY=engine, **variables)
+        command = _launcher(scratch / "last-release", _last_release(scratch), "sagemaker_tfs")
+    return Server(
+        folder, grpc=True, command=command, SAGEMAKER_TFS_BINARY=_engine(scratch), **variables
+    )
 
 
-def rivals(work: Work, server: Server, stack: ExitStack, scratch: Path) -> tuple[Load, Load]:
-    """Return the load on nginx, and straight on the engine. Both use the last release's engine."""
-    model = "mobilenet" if work.setup == "image" else "dense"
-    port = flags_of(server.matching("--rest_api_port")[0])["rest_api_port"]
+def _engine(scratch: Path) -> str:
+    """Every contender gets the same engine, and nginx needs one with a REST API."""
+    module = "sagemaker_tfs.embedded.main"
+    return REAL_BINARY or _launcher(scratch / "engine", _last_release(scratch), module)
+
+
+def rivals(work: Work, stack: ExitStack, scratch: Path) -> tuple[Load, Load]:
+    """Return the load on nginx, and straight on the engine."""
+    model, port = "mobilenet" if work.setup == "image" else "dense", free_port()
+    listed = [engine_config.model_config(model, models.path(model), [1], {})]
+    engine_config.write(config := scratch / f"{port}.config", engine_config.server_config(listed))
+    flags = [f"--port={free_port()}", f"--rest_api_port={port}", f"--model_config_file={config}"]
+    engine = stack.enter_context(Process([_engine(scratch), *flags], {"OMP_NUM_THREADS": 1}))
     target = direct = f"http://127.0.0.1:{port}/v1/models/{model}:predict"
+    engine.wait_for(lambda: requests.post(direct, work.body, timeout=60).ok)
     if work.setup == "script":
         address = f"127.0.0.1:{free_port()}"
         options = ["-k", "gevent", "-b", address, "--no-control-socket", "--chdir", ROOT]

@@ -1,4 +1,4 @@
-"""make bench: this code, the last release, nginx and the bare engine, taking turns."""
+"""make bench: this code, nginx and the bare engine, taking turns."""
 
 import argparse
 import shutil
@@ -57,21 +57,24 @@ def _front_end(server: Server) -> list[psutil.Process]:
     return workers + server.scripts()
 
 
-def measure(works: list[Work], rounds: int, seconds: int) -> dict[Work, list[Contender]]:
-    """Return the last release, this code and then the rivals, for each work."""
+def measure(
+    works: list[Work], rounds: int, seconds: int, with_release: bool
+) -> dict[Work, list[Contender]]:
+    """Return this code, the rivals and then any earlier release, for each work."""
     results = {}
     for setup in dict.fromkeys(work.setup for work in works):
         with ExitStack() as stack:
             (scratch := Path(stack.enter_context(tempfile.TemporaryDirectory()))).chmod(0o755)
             servers = [
-                stack.enter_context(contenders.start(setup, old, scratch)) for old in (True, False)
+                stack.enter_context(contenders.start(setup, is_release, scratch))
+                for is_release in {False, with_release}
             ]
             for server in servers:
                 server.ready()
             for work in (work for work in works if work.setup == setup):
                 found = [Contender(work.on(s), lambda s=s: _front_end(s)) for s in servers]
                 if work.has_rivals:
-                    found += map(Contender, contenders.rivals(work, servers[0], stack, scratch))
+                    found[1:1] = map(Contender, contenders.rivals(work, stack, scratch))
                 for contender in found:
                     contender.load(1)
                 # Requests that are cut off at the end cost CPU too, so slow ones get longer turns.
@@ -87,7 +90,8 @@ def measure(works: list[Work], rounds: int, seconds: int) -> dict[Work, list[Con
 def table(results: dict[Work, list[Contender]]) -> str:
     """Each ratio divides the rounded figures beside it, so that a reader can check it."""
     rows = []
-    for work, (_, new, *rivals) in results.items():
+    for work, (new, *others) in results.items():
+        rivals = others[:2] if work.has_rivals else []
         cells = [f"{rival.rate:g} ({new.rate / rival.rate:.2f})" for rival in rivals] or ["", ""]
         rows.append((work.name, new.cpu, f"{new.rate:g}", *cells))
     header = "Work", "Front end's CPU, µs", "Requests/s", "nginx", "The engine alone"
@@ -104,7 +108,7 @@ def against_last_release(results: dict[Work, list[Contender]]) -> str:
             f"{new.rate:g}",
             f"{new.rate / old.rate:.2f}",
         )
-        for work, (old, new, *_) in results.items()
+        for work, (new, *_, old) in results.items()
     ]
     header = "Work", "Last release, µs", "Now, µs", "Last release, requests/s", "Now", "Ratio"
     return report.table(header, rows)
@@ -115,13 +119,15 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--seconds", type=int, default=1)
     parser.add_argument("--only", nargs="+", help="words of the works' names; nothing is written")
+    parser.add_argument("--regressions", action="store_true", help="also run the last release")
     arguments = parser.parse_args()
     if not shutil.which("wrk") or not contenders.nginx_program():
         sys.exit("this needs wrk and nginx: apt-get install wrk nginx-light")
     words = arguments.only or [""]
     works = [work for work in contenders.works() if any(word in work.name for word in words)]
-    results = measure(works, arguments.rounds, arguments.seconds)
-    print(against_last_release(results), end="\n\n")
+    results = measure(works, arguments.rounds, arguments.seconds, arguments.regressions)
+    if arguments.regressions:
+        print(against_last_release(results), end="\n\n")
     if arguments.only:
         print(table(results))
     else:

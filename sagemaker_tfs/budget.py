@@ -5,12 +5,15 @@ needs more only where its data expands. Requests get room in the order in which 
 
 Requests that hold memory may all be waiting for more, so one of them may overdraw the budget while
 no other is at work. The others have then used little of their reservations.
+
+A modest request need not wait behind large or slow ones. Each worker has a small reserve beside the
+budget, of which one owner, such as a model, may take half of what the others have left.
 """
 
 import math
 import sys
 import threading
-from collections.abc import Callable, Iterator, MutableSequence
+from collections.abc import Callable, Hashable, Iterator, MutableSequence
 from contextlib import contextmanager
 from time import monotonic, monotonic_ns
 from typing import Protocol
@@ -31,6 +34,7 @@ _HELD, _IDLE, _FIRST_TICKET = range(CELLS_PER_ROW)
 _VARIABLE = "SAGEMAKER_TFS_REQUEST_MEMORY_MB"
 # Requests always get this share of the budget. A multi-model endpoint keeps it free of models.
 _LEAST_SHARE = 0.2
+_RESERVE_SHARE = 0.25  # for all rows together, half of which are for the calls of scripts
 _READING_SECONDS = 0.1
 _POLL_SECONDS, _LONGEST_POLL = 0.002, 0.1
 
@@ -124,6 +128,8 @@ class Budget:
         self.freed = 0  # bytes that this worker has freed and not yet returned to the system
         self.tickets: list[int] = []  # of the requests that wait in this row, in order
         self._cells = [0] * CELLS_PER_ROW if cells is None else cells
+        self.reserve = int(limit * _RESERVE_SHARE) * CELLS_PER_ROW // len(self._cells)
+        self._lent: dict[Hashable, int] = {}  # from the reserve, by owner
         self._own, self._peers = row * CELLS_PER_ROW, first_peer * CELLS_PER_ROW
         self._read_container = read_container
         self._readers = [read for read in (read_container, read_server) if read]
@@ -144,6 +150,15 @@ class Budget:
 
     def add(self, column: int, size: int) -> None:
         self._cells[self._own + column] += size
+
+    def lend(self, owner: Hashable, size: int) -> bool:
+        """Take more from the reserve, if the owner's share allows it. A negative size repays."""
+        own = self._lent.pop(owner, 0)
+        if is_granted := size <= 0 or 2 * (own + size) + sum(self._lent.values()) <= self.reserve:
+            own += size
+        if own:
+            self._lent[owner] = own
+        return is_granted
 
     def publish_tickets(self) -> None:
         self._cells[self._own + _FIRST_TICKET] = self.tickets[0] if self.tickets else 0
@@ -182,16 +197,28 @@ NO_BUDGET = Budget(sys.maxsize)
 class Reservation:
     """What one request holds of a budget. It only grows, until it is released."""
 
-    __slots__ = ("_is_idle", "_ticket", "budget", "charged", "size", "waited")
+    __slots__ = (
+        "_is_idle",
+        "_lent",
+        "_overdrew",
+        "_ticket",
+        "budget",
+        "charged",
+        "owner",
+        "size",
+        "waited",
+    )
 
-    def __init__(self, budget: Budget, size: int = 0) -> None:
+    def __init__(self, budget: Budget, size: int = 0, owner: Hashable = None) -> None:
         """A `size` is taken at once, so it is for a small request, or for memory that exists."""
         self.budget = budget
         self.charged = size  # how much of the reservation is spoken for
         self.waited = 0.0  # seconds
-        self.size = self._ticket = 0
-        self._is_idle = False
-        self.force(size)
+        self.owner = owner
+        self.size = self._ticket = self._lent = 0
+        self._is_idle = self._overdrew = False
+        if size:
+            self.force(size)
 
     def wait_for(
         self, size: int, what: str, pause: Callable[[float], object], has_slot: bool = False
@@ -241,7 +268,7 @@ class Reservation:
             yield
             return
         with self.budget.lock:  # Overdrafts would pile up if each let the next one in.
-            self._set(self.size, is_idle=self.budget.used <= self.budget.limit)
+            self._set(self.size, is_idle=not self._overdrew)
         try:
             yield
         finally:
@@ -253,6 +280,8 @@ class Reservation:
             with self.budget.lock:
                 self.budget.freed += self.size
                 self._set(0, is_idle=False)
+                self.budget.lend(self.owner, -self._lent)
+                self._lent = 0
 
     def _try_grow(self, size: int, what: str, has_slot: bool) -> bool:
         budget = self.budget
@@ -278,14 +307,18 @@ class Reservation:
                     is_granted = True
                 elif is_alone:
                     budget.check_container(size, what)
-                    is_granted = True
+                    is_granted, self._overdrew = True, others > 0
             finally:
                 if not is_granted:
                     self._set(*before)
+            if not is_granted and (is_granted := budget.lend(self.owner, size - self._lent)):
+                self._set(0, is_idle=False)
+                self.size = self._lent = size
             return is_granted
 
     def _set(self, size: int, is_idle: bool) -> None:
-        old, new = (each if each > UNCOUNTED else 0 for each in (self.size, size))
+        free = max(self._lent, UNCOUNTED)
+        old, new = (each if each > free else 0 for each in (self.size, size))
         self.budget.add(_IDLE, (new if is_idle else 0) - (old if self._is_idle else 0))
         self.budget.add(_HELD, new - old)
         self.size, self._is_idle = size, is_idle

@@ -51,6 +51,8 @@ class Batching:
     timeout_micros: int
     threads: int
     max_enqueued: int
+    is_auto: bool = False  # It merges only what the graph proves safe, and only while that gains.
+    max_small_rows: int = 0  # Small rows may fill a batch up to this many.
 
 
 @dataclass(frozen=True)
@@ -130,7 +132,7 @@ class Settings:
 
     def shares_engines(self, models: int) -> bool:
         """Say whether a server that has so many models now must be ready for several."""
-        return models > 1 or self.watch or self.loads_on_request
+        return models > 1 or self.loads_on_request
 
     @property
     def calls_per_model(self) -> int:
@@ -243,7 +245,7 @@ def load(env: Variables) -> Settings:
         access_log=env.choice("SAGEMAKER_TFS_ACCESS_LOG", "text", ("text", "json", "emf", "off")),
         engine=engine,
         script=_script(env, processes=workers or 1),
-        batching=_batching(env, cpus),
+        batching=_batching(env, cpus, engine),
         limits=load_limits(env),
         execution_parameters=_execution_parameters(env),
     )
@@ -356,15 +358,21 @@ def _script(env: Variables, processes: int) -> ScriptSettings:
     )
 
 
-def _batching(env: Variables, cpus: int) -> Batching | None:
+def _batching(env: Variables, cpus: int, engine: EngineSettings) -> Batching | None:
+    mode = (env.text(name := "SAGEMAKER_TFS_ENABLE_BATCHING") or "auto").lower()
+    if not (is_auto := mode == "auto") and mode not in _SWITCHES:
+        env.refuse(name, "auto, true or false")
+    max_rows = env.optional_integer("SAGEMAKER_TFS_MAX_BATCH_SIZE")
     batching = Batching(
-        max_rows=env.integer("SAGEMAKER_TFS_MAX_BATCH_SIZE", 8),
+        max_rows=max_rows or 8,
         timeout_micros=env.integer("SAGEMAKER_TFS_BATCH_TIMEOUT_MICROS", 1000, low=0),
         threads=env.integer("SAGEMAKER_TFS_NUM_BATCH_THREADS", cpus),
         # The limit on waiting requests already bounds this queue.
         max_enqueued=env.integer("SAGEMAKER_TFS_MAX_ENQUEUED_BATCHES", 100_000_000),
+        is_auto=is_auto,
+        max_small_rows=64 if is_auto and not max_rows else 0,
     )
-    return batching if env.switch("SAGEMAKER_TFS_ENABLE_BATCHING") else None
+    return batching if _SWITCHES.get(mode, not engine.batches) else None
 
 
 def _execution_parameters(env: Variables) -> dict[str, int | str]:

@@ -1,8 +1,10 @@
 """Who gets memory, and in which order. A request that waits tries again when a test says so."""
 
+from dataclasses import replace
 from types import SimpleNamespace
 
 import gevent
+import numpy as np
 import pytest
 from gevent.event import Event
 
@@ -19,17 +21,20 @@ from sagemaker_tfs.budget import (
 from sagemaker_tfs.errors import Cancelled
 from sagemaker_tfs.inference.context import QUEUE, RequestContext
 from sagemaker_tfs.inference.path import Inference
+from sagemaker_tfs.inference.target import PredictCall, Target
 from sagemaker_tfs.models import faults
 from sagemaker_tfs.resources import Memory
 from sagemaker_tfs.settings import Limits
 from tests.support.loop import Task, settle
+from tests.support.samples import signature
 
 MEGABYTE = 2**20
 
 
 class Request:
-    def __init__(self, budget, megabytes):
-        self.memory, self._retry, self.has_left = Reservation(budget), Event(), False
+    def __init__(self, budget, megabytes, owner=None):
+        self.memory = Reservation(budget, owner=owner)
+        self._retry, self.has_left = Event(), False
         self.grow(megabytes, has_slot=False)
 
     def grow(self, megabytes, has_slot=True):
@@ -75,6 +80,43 @@ def test_a_small_request_never_waits_and_is_not_counted(rows):
     Request(rows[0], 100), Request(rows[0], 100)
     assert Request(rows[0], UNCOUNTED / MEGABYTE).has_room()
     assert rows[0].used == 100 * MEGABYTE
+
+
+def test_a_modest_request_passes_the_line_within_its_models_share_of_the_reserve(rows):
+    full, large = Request(rows[0], 100), Request(rows[0], 100)
+    slow = [Request(rows[0], 2, "slow") for _ in range(3)]
+    assert [each.has_room() for each in slow] == [True, True, False]
+    assert Request(rows[0], 2, "quick").has_room()
+    full.memory.release()
+    assert large.has_room(), "those that passed it do not hold it up"
+    slow[0].memory.release()
+    assert not slow[2].has_room() and rows[0].used == 100 * MEGABYTE
+    slow[1].memory.release()
+    assert slow[2].has_room()
+
+
+def test_a_forced_reply_does_not_make_a_waiter_count_as_working(rows):
+    queued, running = Request(rows[0], 60), Request(rows[0], 30)
+    reply = Reservation(rows[0], 20 * MEGABYTE)
+    with queued.memory.idle():
+        reply.release()
+        running.grow(50)
+        assert running.has_room()
+
+
+def test_room_for_the_declared_reply_is_waited_for_before_the_model_runs(rows):
+    found = signature(x=("float32", (-1, 1)))
+    found.outputs.clear()
+    found.outputs["y"] = replace(found.inputs["x"], name="y", shape=(-1, MEGABYTE))
+    other, calls = Request(rows[0], 90), []
+    inference = Inference(SimpleNamespace(predict=lambda call, _: calls.append(call)), Limits())
+    call = PredictCall(Target(None, None, found), {"x": np.zeros((3, 1), np.float32)})
+    context = RequestContext(60, memory=Reservation(rows[0]))
+    task = Task(inference.call, call, context)
+    assert not calls
+    other.memory.release()
+    gevent.joinall([task.greenlet], 30)
+    assert calls and context.memory.size == 4 * 12 * MEGABYTE
 
 
 def test_what_can_never_fit_is_refused_without_a_wait(rows):
@@ -158,7 +200,7 @@ def test_requests_share_only_what_the_models_leave(limit):
     budget = Budget(500 * MEGABYTE, **{limit: filled(700)})
     assert [Request(budget, 100).has_room() for _ in range(4)] == [True, True, True, False]
     with pytest.raises(MustWait):
-        Reservation(budget).charge(MEGABYTE, "a step")
+        Reservation(budget).charge(70 * MEGABYTE, "a step")
 
 
 def test_a_tenth_is_there_however_full_the_container_is():

@@ -131,9 +131,6 @@ class Client:
             return None
         if status == 504:
             return "hung"
-        is_heavy = 413 in body.refusals or len(body.data) > 30_000 or body.headers
-        if status == 429 and is_heavy and "SAGEMAKER_TFS_REQUEST_MEMORY_MB" in value:
-            return "429 from the memory budget"
         return self._scene.excuse(model, status, value, sent) or "unexplained"
 
 

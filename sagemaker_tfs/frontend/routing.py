@@ -66,6 +66,7 @@ class Responder:
             elif self._gate:
                 if route.lane is Lane.INFERENCE and self._has_several_models():
                     context.queue = unquote(fields.get("name", "")) or route.model_of(environ)
+                    memory.owner = memory.owner or context.queue
                 reply = self._gate.run(context, handler, request)
             else:
                 reply = handler(request)

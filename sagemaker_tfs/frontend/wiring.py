@@ -1,23 +1,29 @@
 """Everything that one worker needs, built once after the fork."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import gevent
 import psutil
 
 from sagemaker_tfs import resources
 from sagemaker_tfs.budget import CELLS_PER_ROW, Budget
+from sagemaker_tfs.errors import InvalidInput
 from sagemaker_tfs.formats.table import memory_factor
 from sagemaker_tfs.frontend import kserve, sagemaker, tfs
 from sagemaker_tfs.frontend.admission import Gate
 from sagemaker_tfs.frontend.protocol import Lane, Resources
+from sagemaker_tfs.frontend.sagemaker.dispatch import TARGET_MODEL
+from sagemaker_tfs.frontend.sagemaker.scripted import ATTRIBUTES
 from sagemaker_tfs.frontend.telemetry import tracer_setup
 from sagemaker_tfs.frontend.telemetry.access_log import AccessLog
 from sagemaker_tfs.frontend.telemetry.metrics import Metrics
 from sagemaker_tfs.frontend.telemetry.recorder import Telemetry
+from sagemaker_tfs.inference import tfs_uri
 from sagemaker_tfs.inference.batching import Batcher
 from sagemaker_tfs.inference.engine_client.call_limits import CallLimits
 from sagemaker_tfs.inference.engine_client.client import EngineClient
@@ -41,9 +47,12 @@ class Wiring:
         in_flight = InFlight(folder, settings.workers)
         in_flight.act_as(slot)
         engines, metrics = _engines_and_metrics(settings, folder, in_flight)
+        metrics.supervisor = supervisor = psutil.Process(
+            os.getppid()
+        ).ppid()  # the arbiter's parent
         self.settings = settings
         self.folder, self.slot = folder, slot
-        self.budget, self.budget_for_scripts = _budgets(settings, folder, slot)
+        self.budget, self.budget_for_scripts = _budgets(settings, folder, slot, supervisor)
         tracer = tracer_setup.start(reports=slot == 0)
         self.telemetry = Telemetry(metrics, AccessLog(settings.access_log), tracer)
         limits = settings.max_running, settings.max_waiting
@@ -64,16 +73,33 @@ class Wiring:
     def http_server(
         self, app: Callable[..., Iterable[bytes]], pacer: Pacer | None = None
     ) -> Server:
-        limit, timeout = self.settings.limits.body_bytes, self.settings.timeout
+        settings = self.settings
         return Server(
-            app, limit, LoopSocket, self.budget, pacer, memory_factor, timeout, gevent.sleep
+            app,
+            settings.limits.body_bytes,
+            LoopSocket,
+            self.budget,
+            pacer,
+            memory_factor,
+            settings.timeout,
+            gevent.sleep,
+            _addressee,
+            settings.max_waiting,
         )
 
     def has_several_models(self) -> bool:
         return self.settings.shares_engines(len(self.resources.table().models))
 
 
-def _budgets(settings: Settings, folder: Path, slot: int) -> tuple[Budget, Budget]:
+def _addressee(environ: dict[str, Any]) -> Hashable:
+    """Tell requests for different models apart, before they have been routed."""
+    name = None
+    with suppress(InvalidInput):  # It is for the route to refuse the header.
+        name = tfs_uri.parse(environ.get(ATTRIBUTES, "")).model_name
+    return environ["PATH_INFO"], environ.get(TARGET_MODEL), name
+
+
+def _budgets(settings: Settings, folder: Path, slot: int, supervisor: int) -> tuple[Budget, Budget]:
     """Return the budget as clients' requests see it, and as the calls of their scripts do."""
     limit, workers = settings.request_memory, settings.workers
     cells = shared_counters(folder / "request-memory", 2 * workers * CELLS_PER_ROW)
@@ -81,7 +107,6 @@ def _budgets(settings: Settings, folder: Path, slot: int) -> tuple[Budget, Budge
     if not settings.request_memory_is_fixed:
         container = resources.memory
         if settings.memory_limit:
-            supervisor = psutil.Process(os.getppid()).ppid()  # Our parent is gunicorn's arbiter.
             server = partial(resources.memory_of_family, supervisor, settings.memory_limit)
     return (
         Budget(limit, cells, slot, 0, container, server),

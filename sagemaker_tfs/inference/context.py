@@ -56,10 +56,9 @@ class RequestContext:
         self.body_bytes = body_bytes
         self.seconds = [memory.waited, 0.0, 0.0, 0.0]  # by stage
 
-    def lap(self, stage: int, now: float | None = None) -> None:
+    def lap(self, stage: int) -> None:
         """Add the time since the last lap to a stage."""
-        now = now or monotonic()
-        self.seconds[stage] += now - self.mark
+        self.seconds[stage] += (now := monotonic()) - self.mark
         self.mark = now
 
     def remaining(self) -> float:
@@ -98,6 +97,10 @@ class RequestContext:
         finally:
             self.seconds[QUEUE] += memory.waited - before
             self.mark += memory.waited - before
+
+    def expect_reply(self, size: int) -> None:
+        """Make room before the model runs. The size is a guess, so it never causes a refusal."""
+        self.reserve(min(_REPLY_COPIES * size, self.memory.budget.limit), "the model's output")
 
     def admit_reply(self, size: int) -> None:
         """The engine has made the reply already, so waiting for room would save no memory."""

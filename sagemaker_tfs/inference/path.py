@@ -87,6 +87,8 @@ class Inference:
         # The arrays may be larger than the body that they came in, as after a cast.
         if (size := COPIES * sum([array.nbytes for array in call.inputs.values()])) > UNCOUNTED:
             context.reserve(size, "the decoded inputs")
+        if size * (signature := call.target.signature).least_reply_bytes > UNCOUNTED:
+            context.expect_reply(signature.likely_reply_bytes(call.inputs, call.outputs))
         prediction = self._predict(call, context)
         call.inputs.clear()  # Encoding the reply may need their memory.
         return prediction

@@ -95,7 +95,7 @@ def _with_bounded_headers(path: Path) -> type[tarfile.TarInfo]:
             except tarfile.HeaderError as error:
                 assert archive.fileobj
                 archive.fileobj.seek(archive.offset)
-                if any(archive.fileobj.read(tarfile.BLOCKSIZE)):  # The real end is zeros.
+                if archive.fileobj.read(tarfile.BLOCKSIZE).strip(b"\0\r\n"):
                     raise tarfile.ReadError(str(error)) from None
                 raise
 

@@ -180,6 +180,7 @@ def _versions(
                 "name": name,
                 "method": signature.method,
                 "stateful": name in contents.stateful,
+                "not_batched": signature.batching_obstacle,
                 "inputs": [_tensor(spec) for spec in signature.inputs.values()],
                 "outputs": [_tensor(spec) for spec in signature.outputs.values()],
                 "ragged_inputs": signature.traits.ragged_inputs,
@@ -223,6 +224,8 @@ def _feature(name: str, feature: Feature) -> Report:
 def _signature_lines(signature: Report) -> Iterator[str]:
     state = ", changes the model's state" if signature["stateful"] else ""
     yield f"  signature {signature['name']} ({signature['method']}{state})"
+    obstacle = signature["not_batched"]
+    yield f"    not batched: {printable(obstacle)}" if obstacle else "    batched"
     for side in ("input", "output"):
         for tensor in signature[f"{side}s"]:
             shape = "any shape" if tensor["shape"] is None else tensor["shape"]

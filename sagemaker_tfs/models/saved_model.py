@@ -10,7 +10,14 @@ from typing import NamedTuple
 from google.protobuf.message import DecodeError
 
 from sagemaker_tfs.errors import SetupError
-from sagemaker_tfs.models import broadcasting, example_features, graphs, mending, ragged_inputs
+from sagemaker_tfs.models import (
+    broadcasting,
+    example_features,
+    graphs,
+    independence,
+    mending,
+    ragged_inputs,
+)
 from sagemaker_tfs.models.discovery import EXPORT_FOLDERS, MODEL_FILE, walk
 from sagemaker_tfs.protos import tensorflow as tf
 from sagemaker_tfs.tensors import signatures
@@ -92,6 +99,7 @@ def _contents(meta_graph: tf.MetaGraphDef, has_warmup: bool) -> Contents:
             graphs.sizes_vary(reached) or any(map(_may_be_size, definition.inputs.values())),
             {tensor: names[0] for tensor, names in inputs.items() if len(names) == 1},
             broadcasting.read(graph, definition, signature, reached),
+            independence.obstacle(graph, definition),
         )
     if count := mending.join_twin_variables(graph, meta_graph):
         mends.append(

@@ -173,6 +173,11 @@ class SharedTable:
             self._seen = generation
         return self._table
 
+    @property
+    def last_read(self) -> ModelTable:
+        """Unlike `current`, any thread may ask for this."""
+        return self._table
+
     def _catch_up(self, latest: int) -> None:
         while self._applied < latest:
             models = self._as_written.models

@@ -1,5 +1,6 @@
 """What a model takes and gives, in a form that formats can use."""
 
+import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
@@ -109,11 +110,35 @@ class Signature:
         )
 
     @cached_property
+    def batching_obstacle(self) -> str | None:
+        """Say why it is not proved safe to merge requests, or return None if it is."""
+        if self.traits.obstacle or self.has_batch_dimension:
+            return self.traits.obstacle
+        return "not every input and output declares a free first dimension"
+
+    @cached_property
     def takes_rows(self) -> bool:
         """Say whether any number of records in the declared shapes can simply run in one call."""
         broadcasting = self.traits.broadcasting
         is_safe = not (broadcasting.scalars or broadcasting.spread or broadcasting.takes_first_row)
         return self.is_plain and self.has_batch_dimension and is_safe
+
+    @cached_property
+    def least_reply_bytes(self) -> int:
+        return self.likely_reply_bytes({}, ())
+
+    def likely_reply_bytes(self, inputs: dtypes.Arrays, names: Collection[str]) -> int:
+        """Take each free dimension of an output to be that free dimension of an input."""
+        free: dict[int, int] = {}
+        for name, array in inputs.items():
+            declared = self.inputs[name].shape or ()
+            free |= {i: n for i, n in enumerate(array.shape) if declared[i : i + 1] == (-1,)}
+        return sum(
+            spec.dtype.numpy.itemsize
+            * math.prod(free.get(i, 1) if n < 0 else n for i, n in enumerate(spec.shape or ()))
+            for spec in self.outputs.values()
+            if spec.name in names or not names
+        )
 
     @cached_property
     def nested(self) -> "Signature":

@@ -41,6 +41,8 @@ class Traits:
     # Beside a ragged input, an export renames the plain ones too. These are by their own names.
     renamed_inputs: Mapping[str, str] = field(default_factory=dict)
     broadcasting: Broadcasting = Broadcasting()
+    # What keeps its rows from being proved independent, or None if they are.
+    obstacle: str | None = "its graph has not been read"
 
     @property
     def nests_outputs(self) -> bool:

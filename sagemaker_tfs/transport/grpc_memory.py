@@ -16,14 +16,15 @@ from sagemaker_tfs.budget import COPIES, UNCOUNTED, Budget, Reservation, no_room
 from sagemaker_tfs.errors import Cancelled
 from sagemaker_tfs.transport.spool import Spool
 
-_READS_AT_ONCE = 2
+_LIKELY_READ_BYTES = 32 << 20  # Unread messages have no reservation, so they must fit the reserve.
 _STALL_SECONDS, _PROGRESS_BYTES = 0.25, 1 << 20
 
 
 class Readers:
     """A semaphore that takes its permits back from reads whose clients send nothing."""
 
-    def __init__(self) -> None:
+    def __init__(self, permits: int) -> None:
+        self._permits = permits
         self._changed = threading.Condition(threading.Lock())
         self._holders: dict[object, bool] = {}  # each with whether it waits for its client
         self._seen: dict[object, bool] = {}
@@ -31,7 +32,7 @@ class Readers:
 
     def acquire(self, holder: object) -> None:
         with self._changed:
-            while len(self._holders) >= _READS_AT_ONCE:
+            while len(self._holders) >= self._permits:
                 if not self._changed.wait(_STALL_SECONDS) and monotonic() >= self._next_look:
                     self._revoke_if_stalled()
             self._holders[holder] = True
@@ -50,7 +51,7 @@ class Readers:
         resident = psutil.Process().memory_info().rss
         if self._holders == self._seen and resident < self._resident + _PROGRESS_BYTES:
             self._holders = {holder: False for holder, waits in self._seen.items() if not waits}
-            self._changed.notify(_READS_AT_ONCE)
+            self._changed.notify(self._permits)
         self._seen, self._resident = self._holders.copy(), resident
         self._next_look = monotonic() + _STALL_SECONDS
 
@@ -62,7 +63,8 @@ class GrpcMemory:
         self.budget = budget
         self._timeout = timeout
         # A stream may rightly be silent, which must not hold up other calls.
-        self.unary_readers, self.stream_readers = Readers(), Readers()
+        permits = max(budget.reserve // _LIKELY_READ_BYTES, 2)
+        self.unary_readers, self.stream_readers = Readers(permits), Readers(permits)
         self._unsent_since: dict[grpc.ServicerContext, float] = {}
 
     def receive(
@@ -96,8 +98,10 @@ class GrpcMemory:
         try:
             if (data := next(requests, None)) is None:
                 return None
-            if readers and len(data) * COPIES > UNCOUNTED:
-                readers.has_read(memory)
+            if len(data) * COPIES > UNCOUNTED:
+                memory.owner = call.peer()  # Its model is not known until it has been parsed.
+                if readers:
+                    readers.has_read(memory)
             memory.wait_for(len(data) * COPIES, "the request", pause)
             memory.charged = memory.size
             return spool.read() if spool else data

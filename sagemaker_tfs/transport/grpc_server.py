@@ -12,7 +12,7 @@ from google.protobuf import message_factory
 from google.protobuf.descriptor import ServiceDescriptor
 from google.protobuf.message import DecodeError, Message
 
-from sagemaker_tfs.budget import COPIES, NO_BUDGET, UNCOUNTED, Reservation
+from sagemaker_tfs.budget import NO_BUDGET, UNCOUNTED, Reservation
 from sagemaker_tfs.errors import InvalidInput, ServingError, Unimplemented
 from sagemaker_tfs.transport.grpc_memory import GrpcMemory, Readers
 from sagemaker_tfs.transport.replies import as_serving_error
@@ -39,6 +39,7 @@ Method = Callable[[Any, Any], Message]  # takes the request, and the context tha
 Runner = Callable[[str, Method, Received, grpc.ServicerContext], Message]  # takes a method's name
 Stream = Callable[[Runner, Iterator[Received], grpc.ServicerContext], Iterator[bytes]]
 _LONGEST_DETAILS = 1024
+_LARGE_MESSAGE = 4 << 20
 
 
 @dataclass(frozen=True)
@@ -129,7 +130,7 @@ def _streamed(
         shared = readers = memory.stream_readers if memory else None
         while received := _receive(kind, requests, call, memory, readers):
             # A stream of small messages would hold a permit whenever its client paused.
-            readers = shared if received.size * COPIES > UNCOUNTED else None
+            readers = shared if received.size > _LARGE_MESSAGE else None
             yield received
 
     replies = stream(run, each_received(), call)

@@ -1,6 +1,6 @@
 """HTTP/1.1 to WSGI on one socket.
 
-gunicorn's own loop costs several times what relaying a request does. This one also reads the
+gunicorn's own loop costs several times what a small request does. This one also reads the
 whole body first, within a limit, so that a stalled client never holds a request slot.
 A large body is read only once its memory has been reserved. Each connection has a greenlet.
 """
@@ -9,7 +9,7 @@ import select
 import socket
 import struct
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from contextlib import closing, suppress
 from copy import copy
 from dataclasses import dataclass, field
@@ -57,6 +57,9 @@ class Server:
     memory_factor: Callable[[str], int] = lambda _: COPIES  # of a body, by its content type
     timeout: float = inf  # how long a body may wait for memory
     sleep: Callable[[float], object] = sleep
+    owner_of: Callable[[Environ], Hashable] = lambda _: None  # whose share a request counts towards
+    max_waiting: int = sys.maxsize  # for memory, of one owner
+    waiting: dict[Hashable, int] = field(default_factory=dict)
     keep_alive: bool = True
     # Connections beyond this many are kept for health checks and refusals.
     usual_connections: int = sys.maxsize
@@ -168,13 +171,19 @@ class Connection:
             self._send(_CONTINUE)
 
     def _reserve(self, environ: Environ) -> None:
-        server, memory = self._server, Reservation(self._server.budget)
+        server = self._server
         factor = server.memory_factor(environ.get("CONTENT_TYPE", ""))
         if (size := factor * int(environ["CONTENT_LENGTH"][-20:])) <= UNCOUNTED:
             return
-        deadline = monotonic() + server.timeout
+        memory = Reservation(server.budget, owner=(owner := server.owner_of(environ)))
+        deadline, ahead = monotonic() + server.timeout, server.waiting.get(owner, 0)
 
         def pause(seconds: float) -> None:
+            if ahead >= server.max_waiting:
+                raise errors.Overloaded(
+                    f"the server is busy: {ahead} requests are waiting for memory "
+                    "(SAGEMAKER_TFS_MAX_WAITING_REQUESTS); try again"
+                )
             if self._cut_for or self._is_gone():
                 raise copy(self._cut_for or errors.Cancelled())
             if monotonic() > deadline:
@@ -182,10 +191,13 @@ class Connection:
             server.sleep(seconds)
 
         self.waiting_since, self.waits_for_memory = 0.0, True
+        server.waiting[owner] = ahead + 1
         try:
             memory.wait_for(size, "the body", pause)
         finally:
             self.waits_for_memory = False
+            if left := server.waiting.pop(owner) - 1:
+                server.waiting[owner] = left
         memory.charged = size
         self.memory = environ[MEMORY] = memory
 

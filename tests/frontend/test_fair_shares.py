@@ -102,7 +102,7 @@ def test_a_quick_model_answers_while_300_slow_calls_are_under_way(tmp_path):
         (1, {}, 2),
         (2, {}, 32),
         (2, {"SAGEMAKER_GUNICORN_WORKERS": "3"}, 96),
-        (1, {"SAGEMAKER_TFS_WATCH": "true"}, 32),
+        (1, {"SAGEMAKER_TFS_WATCH": "true"}, 2),
         (0, {"SAGEMAKER_MULTI_MODEL": "true"}, 32),
         (0, {"SAGEMAKER_TFS_ON_DEMAND": "true"}, 32),
         (2, {"SAGEMAKER_TFS_INTER_OP_PARALLELISM": "3"}, 3),

@@ -1,5 +1,6 @@
 """The batcher on its own, before an engine that answers when a test says so."""
 
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -8,25 +9,29 @@ from gevent.event import AsyncResult
 
 from sagemaker_tfs import errors
 from sagemaker_tfs.inference.batching import Batcher
+from sagemaker_tfs.inference.batching_gain import Gain
 from sagemaker_tfs.inference.context import RequestContext
 from sagemaker_tfs.inference.target import ModelVersion, PredictCall, Prediction, Target
 from sagemaker_tfs.inference.tfs_uri import TfsUri
 from sagemaker_tfs.models.names import ModelRef
 from sagemaker_tfs.settings import Batching
+from sagemaker_tfs.tensors.traits import Traits
 from tests.support.loop import Task, settle
 from tests.support.samples import signature
 
 
 class Engine:
-    def __init__(self, max_enqueued=100):
+    def __init__(self, max_enqueued=100, shape=None, obstacle="an op", **settings):
         self.calls = []
-        found = signature(x=("float32", None))
+        found = replace(signature(x=("float32", shape)), traits=Traits(obstacle=obstacle))
         model = ModelVersion("m", 1, {found.name: found}, None)
         self.target = Target(TfsUri(ModelRef("m")), model, found)
-        self.batcher = Batcher(self, Batching(4, 10**9, 1, max_enqueued), lambda *_: None)
+        self.batcher = Batcher(
+            self, Batching(4, 10**9, 1, max_enqueued, **settings), lambda *_: None
+        )
 
     def table(self):
-        return SimpleNamespace(find=lambda _: SimpleNamespace(engines=[1]))
+        return SimpleNamespace(models={"m": SimpleNamespace(engines=[1])})
 
     def predict(self, call, _):
         self.calls.append((call.inputs["x"], result := AsyncResult()))
@@ -101,7 +106,7 @@ def test_expired_and_withdrawn_calls_never_run(engine):
     assert expired.outcome.status == 504
 
 
-def test_a_member_that_leaves_a_running_batch_lingers_until_it_ends(engine):
+def test_a_member_that_leaves_a_running_batch_is_retained_until_it_ends(engine):
     leaving, staying = engine.ask(1), engine.ask(2)
     engine.answer()
     leaving.greenlet.kill()
@@ -119,3 +124,29 @@ def test_a_full_queue_refuses_and_a_withdrawn_call_makes_room():
     assert isinstance(engine.ask(4, 5).outcome, errors.Overloaded)
     queued.greenlet.kill()
     assert engine.ask(4, 5).outcome is None
+
+
+@pytest.mark.parametrize(
+    ("obstacle", "row", "sizes"),
+    [(None, [1, 2], [1, 10, 2]), ("an op", [1, 2], [1] * 13), (None, [1, 2, 3], [1] * 13)],
+    ids=["proved", "not proved", "not the shape that was proved"],
+)
+def test_auto_merges_only_what_is_proved(obstacle, row, sizes):
+    engine = Engine(shape=(-1, 2), obstacle=obstacle, is_auto=True, max_small_rows=10)
+    tasks = [engine.ask(row) for _ in range(13)]
+    assert [len(engine.answer()) for _ in sizes] == sizes
+    assert all(task.outcome == [[2 * value for value in row]] for task in tasks)
+
+
+@pytest.mark.parametrize(
+    ("alone", "eight_rows", "stops"),
+    [(0.040, 0.300, True), (0.040, 0.080, False), (0.001, 0.300, False)],
+    ids=["heavy", "mostly overhead", "quick, on a busy machine"],
+)
+def test_merging_stops_for_a_while_where_it_gains_nothing(alone, eight_rows, stops):
+    gain = Gain()
+    gain.record_alone(alone, 1)
+    for _ in range(8):
+        assert not gain.is_none(100)
+        gain.record_merged(eight_rows, 8, 100)
+    assert gain.is_none(101) == stops and not gain.is_none(161)

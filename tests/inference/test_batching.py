@@ -4,7 +4,15 @@ import pytest
 import tensorflow as tf
 
 from tests.support.samples import export, export_counter, npy
-from tests.support.servers import Server, copy_model, eventually, flags_of, in_parallel, write
+from tests.support.servers import (
+    Server,
+    copy_model,
+    eventually,
+    flags_of,
+    in_parallel,
+    run_command,
+    write,
+)
 
 # With one thread and a long timeout, requests wait only while a call is running.
 BATCHING = {
@@ -55,6 +63,30 @@ def behind_a_slow_call(server, calls, attributes=None):
         if not attributes:  # it may still be in a script, where the others could overtake it
             eventually(lambda: server.metric("batch_size_count") > batches)
         return list(pool.map(lambda call: call(), calls))
+
+
+def test_by_default_only_a_proved_signature_is_merged(serve, tmp_path):
+    signatures = {
+        "serving_default": (lambda x: {"y": tf.nn.softmax(x, 1)}, "float32", [None, 2]),
+        "mixes": (lambda x: {"y": tf.nn.softmax(x, 0)}, "float32", [None, 2]),
+    }
+    export(tmp_path / "m/1", signatures)
+    lines = run_command("inspect", tmp_path).stdout.splitlines()
+    assert "    batched" in lines and any("not batched: " in line for line in lines)
+    server = serve(tmp_path, SAGEMAKER_GUNICORN_WORKERS=1)
+
+    def ask(name):
+        body = {"signature_name": name, "instances": [[3, 3]]}
+        return server.invoke(body).json()["predictions"]
+
+    assert in_parallel(ask, ["mixes"] * 200, 32) == [[[1, 1]]] * 200
+    assert not server.metric("batch_size_count")
+
+    def has_merged():
+        assert in_parallel(ask, ["serving_default"] * 100, 32) == [[[0.5, 0.5]]] * 100
+        return server.metric("batch_size_sum") > server.metric("batch_size_count")
+
+    eventually(has_merged)
 
 
 def test_a_lone_or_oversized_request_does_not_wait(server):

@@ -130,6 +130,7 @@ DAMAGED = {
     "cut in a file": WHOLE["gzip"][:25_000],
     "cut before the checksum": WHOLE["gzip"][:-8],
     "a later header, before compression": gzip.compress(UNENDED + flipped(TAR, 5)),
+    "cut in a later header, before compression": gzip.compress(UNENDED + TAR[:200]),
     "a blank header, before compression": gzip.compress(BLANKED),
     "a blank header, with bytes after the gzip": gzip.compress(BLANKED) + b"signature",
     "xz, cut before the checksum": WHOLE["xz"][:-30],

@@ -46,7 +46,9 @@ def config(
 ) -> dict[str, Any]:
     """Triton's ModelConfig. Its `dims` leave out the batch if `max_batch_size` is above 0."""
     model, signature, versions = _look_up(resources, ref, signature_name, context)
-    batching = resources.settings.batching if _has_batches(model, signature) else None
+    batching = resources.settings.batching
+    if batching and (batching.is_auto or not _has_batches(model, signature)):
+        batching = None  # The shapes that clients read must not depend on what we can prove.
 
     def describe(spec: TensorSpec) -> dict[str, Any]:
         data_type = "TYPE_" + _datatype(spec).replace("BYTES", "STRING")

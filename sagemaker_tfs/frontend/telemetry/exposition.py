@@ -29,8 +29,13 @@ class Page:
         name = self._begin(name, text, "gauge")
         self._add(f"{name} {float(value)}\n")
 
-    def counter(self, name: str, text: str, series: Iterable[tuple[Labels, int]]) -> None:
-        name = self._begin(f"{name}_total", text, "counter")
+    def counter(self, name: str, text: str, series: Iterable[tuple[Labels, float]]) -> None:
+        self.labelled(f"{name}_total", text, series, "counter")
+
+    def labelled(
+        self, name: str, text: str, series: Iterable[tuple[Labels, float]], kind: str = "gauge"
+    ) -> None:
+        name = self._begin(name, text, kind)
         for labels, value in series:
             self._add(f"{name}{{{_joined(labels)}}} {float(value)}\n")
 

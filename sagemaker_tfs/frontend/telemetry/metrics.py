@@ -15,6 +15,7 @@ from pathlib import Path
 import numpy as np
 from gevent.lock import Semaphore
 
+from sagemaker_tfs.frontend.telemetry import processes
 from sagemaker_tfs.frontend.telemetry.exposition import Labels, Page, let_others_run
 from sagemaker_tfs.inference.context import STAGES, RequestContext
 from sagemaker_tfs.state.counters import shared_counters
@@ -23,10 +24,14 @@ from sagemaker_tfs.state.table import ModelTable
 from sagemaker_tfs.tensors.dtypes import Array
 
 _SECONDS = (0.0005, 0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60)
+# The whole request has finer buckets, so that a p99 can be told from its objective.
+_BETWEEN = (0.001, 0.003, 0.0075, 0.015, 0.02, 0.035, 0.075, 0.15, 0.2, 0.35, 0.75, 1.5, 2, 5, 30)
+_WHOLE_SECONDS = tuple(sorted(_SECONDS + _BETWEEN))
 _SHORTEST = _SECONDS[0]
 _BATCH_ROWS = (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096)
 _HISTOGRAM = len(_SECONDS) + 2  # the buckets, the overflow bucket and the sum (of times, in ns)
-_ROW = _HISTOGRAM * (1 + len(STAGES))  # the whole request, then each stage
+_WHOLE = len(_WHOLE_SECONDS) + 2
+_ROW = _WHOLE + _HISTOGRAM * len(STAGES)  # the whole request, then each stage
 # A series never goes away, and a multi-model endpoint may load new names for ever.
 _NAMED_ROWS, _MOST_ROWS = 2000, 6000
 _UNREAD_ROW = _MOST_ROWS - 1
@@ -76,6 +81,7 @@ class Metrics:
         table: Callable[[], ModelTable],
         loads: LoadCounts | None = None,
     ) -> None:
+        self.supervisor: int | None = None  # the process whose family is measured
         self._loads = loads
         self._folder = folder
         self._workers = workers
@@ -93,12 +99,15 @@ class Metrics:
         cells, key = self._cells, (context.model, context.version, protocol, status)
         start = self._rows.starts.get(key) or self._rows.start_of(key)
         cells[_IN_FLIGHT] -= 1
-        for value in (seconds, *context.seconds):
-            # Most stages fall in the first bucket.
-            cells[start + bisect_left(_SECONDS, value) if value > _SHORTEST else start] += 1
+        cells[start + bisect_left(_WHOLE_SECONDS, seconds)] += 1
+        start += _WHOLE - 1
+        cells[start] += floor(seconds * 1e9)
+        for value in context.seconds:
+            # Most stages fall in the first bucket, whose count is worked out at a scrape.
+            if value > _SHORTEST:
+                cells[start + 1 + bisect_left(_SECONDS, value)] += 1
             start += _HISTOGRAM
-            if value:
-                cells[start - 1] += floor(value * 1e9)
+            cells[start] += floor(value * 1e9)
 
     def set_dropped_lines(self, stream: str, count: int) -> None:
         self._cells[_DROPPED_LINES[stream]] = self._dropped_before[stream] + count
@@ -133,6 +142,9 @@ class Metrics:
                 "The workers' lines that were dropped, since nothing read them.",
                 (({"stream": name}, singles[at]) for name, at in _DROPPED_LINES.items()),
             )
+            page.labelled("traffic_share", "Of requests that name no version.", _shares(table))
+            if self.supervisor:
+                processes.add(page, self.supervisor)
             if self._loads:
                 _add_loads(page, self._loads, singles[_WAITS])
             return page.finish()
@@ -172,26 +184,36 @@ def _add_loads(page: Page, loads: LoadCounts, waits: Array) -> None:
         page.histogram(name, text, LOAD_SECONDS, 1e9, [({}, cells)])
 
 
+def _shares(table: ModelTable) -> Iterator[tuple[Labels, float]]:
+    for entry in list(table.models.values()):
+        weights = entry.weights or {max(entry.versions, default=0): 1.0}
+        for version in entry.versions:
+            share = weights.get(version, 0) / sum(weights.values())
+            yield {"model": entry.name, "version": version}, share
+
+
 def _add_requests(page: Page, totals: dict[_Key, Array]) -> None:
     keys = sorted(totals)
-    by_model: dict[str, Array] = defaultdict(_empty_row)
+    by_version: dict[tuple[str, str], Array] = defaultdict(_empty_row)
 
     def counts() -> Iterator[tuple[Labels, int]]:
         for key in keys:
             model, version, protocol, status = key
             if protocol != _BATCHES:
-                by_model[model] += totals[key]
+                by_version[model, version] += totals[key]
                 labels = {"model": model, "protocol": protocol, "status": status}
-                yield labels | {"version": version}, totals[key][: _HISTOGRAM - 1].sum()
+                yield labels | {"version": version}, totals[key][: _WHOLE - 1].sum()
+
+    def stages() -> Iterator[tuple[Labels, Array]]:
+        for (model, version), row in by_version.items():
+            histograms = row[_WHOLE:].reshape(-1, _HISTOGRAM)
+            histograms[:, 0] = row[: _WHOLE - 1].sum() - histograms[:, 1:-1].sum(axis=1)
+            for stage, cells in zip(STAGES, histograms, strict=True):
+                yield {"model": model, "stage": stage, "version": version}, cells
 
     page.counter("requests", "Requests answered.", counts())
-    wholes = (({"model": model}, row[:_HISTOGRAM]) for model, row in by_model.items())
-    page.histogram("request_seconds", "Time to answer.", _SECONDS, 1e9, wholes)
-    stages = (
-        ({"model": model, "stage": stage}, cells)
-        for model, row in by_model.items()
-        for stage, cells in zip(STAGES, row.reshape(-1, _HISTOGRAM)[1:], strict=True)
-    )
-    page.histogram("stage_seconds", "Time in each stage.", _SECONDS, 1e9, stages)
+    wholes = (({"model": m, "version": v}, row[:_WHOLE]) for (m, v), row in by_version.items())
+    page.histogram("request_seconds", "Time to answer.", _WHOLE_SECONDS, 1e9, wholes)
+    page.histogram("stage_seconds", "Time in each stage.", _SECONDS, 1e9, stages())
     batches = (({"model": key[0]}, totals[key][:_HISTOGRAM]) for key in keys if key[2] == _BATCHES)
     page.histogram("batch_size", "Rows in each batch.", _BATCH_ROWS, 1, batches)

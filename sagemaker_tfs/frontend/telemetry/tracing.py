@@ -13,9 +13,9 @@ class TracedContext(RequestContext):
     laps: tuple[tuple[int, float, float], ...] = ()  # (stage, start, end)
     has_more_laps = False
 
-    def lap(self, stage: int, now: float | None = None) -> None:
+    def lap(self, stage: int) -> None:
         laps, start = self.laps, self.mark
-        super().lap(stage, now)
+        super().lap(stage)
         if self.has_more_laps:
             return
         if laps and laps[-1][0] == stage:

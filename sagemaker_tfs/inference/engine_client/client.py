@@ -27,7 +27,6 @@ from sagemaker_tfs.state.table import (
     SPARE_VERSIONS,
     EngineAddress,
     ModelEntry,
-    ModelTable,
     SharedTable,
 )
 from sagemaker_tfs.tensors import signatures
@@ -70,19 +69,15 @@ class EngineClient:
         self._pins.act_as(in_flight.worker)
         self._balancer = Balancer(in_flight)
         self._threads = Threads(threads)
-        self._table = ModelTable()
+        self.table = shared.current
         self._links: dict[int, Link] = {}
         self._versions: dict[int, ModelVersion] = {}
         self._model_counts: Counter[int] = Counter()  # how many models each engine has
         shared.on_change = self._forget_what_is_gone
 
-    def table(self) -> ModelTable:
-        self._table = table = self._shared.current()
-        return table
-
     def is_ready(self) -> bool:
         """The one method that any thread may call."""
-        return self._table.problem is None
+        return self._shared.last_read.problem is None
 
     def is_model_ready(self, ref: ModelRef) -> bool:
         entry = self.table().find(ref)

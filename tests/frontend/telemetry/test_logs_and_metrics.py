@@ -89,17 +89,27 @@ def test_the_metrics_are_summed_and_read_back_by_prometheus(tmp_path):
     samples = [sample for family in families for sample in family.samples]
 
     def value(metric, **labels):
+        labels |= {} if metric.startswith("batch") else {"version": "1"}
         wanted = f"sagemaker_tfs_{metric}", {"model": name, **labels}
         (found,) = (sample.value for sample in samples if sample[:2] == wanted)
         return found
 
-    assert value("requests_total", version="1", protocol="tfs", status="200") == 2
+    assert value("requests_total", protocol="tfs", status="200") == 2
     limits = ("0.1", "0.25", "60.0", "+Inf")
     assert [value("request_seconds_bucket", le=limit) for limit in limits] == [0, 1, 1, 2]
     assert (value("request_seconds_count"), value("request_seconds_sum")) == (2, 100.25)
     assert value("stage_seconds_bucket", stage="decode", le="0.0005") == 2
     assert value("stage_seconds_sum", stage="decode") == 0.001
     assert (value("batch_size_bucket", le="4.0"), value("batch_size_sum")) == (1, 3)
+
+
+def test_the_metrics_show_the_traffic_shares_and_the_processes(serve, tmp_path):
+    write(copy_model("affine", tmp_path / "m") / "serving.toml", "[traffic]\n1 = 3\n2 = 1\n")
+    server = serve(tmp_path)
+    assert [server.metric("traffic_share", model="m", version=v) for v in "12"] == [0.75, 0.25]
+    for kind in ("supervisor", "worker", "engine"):
+        assert server.metric("resident_memory_bytes", process=kind) > 10**7
+        assert server.metric("cpu_seconds_total", process=kind) > 0
 
 
 def test_others_run_while_the_metrics_of_many_models_are_written(tmp_path):
