@@ -11,7 +11,8 @@ from graphlib import CycleError, TopologicalSorter
 from sagemaker_tfs.errors import ServingError, quoted
 from sagemaker_tfs.models.graphs import Graph, changes_state, node_name
 from sagemaker_tfs.models.independence.folding import COUNTS, FOLDS, fold
-from sagemaker_tfs.models.independence.rules import RULES, Rule
+from sagemaker_tfs.models.independence.rules import KEEP_BLOCKS, RULES, Rule
+from sagemaker_tfs.models.independence.summaries import summarize
 from sagemaker_tfs.models.independence.values import (
     MOST_ITEMS,
     UNKNOWN,
@@ -21,6 +22,7 @@ from sagemaker_tfs.models.independence.values import (
     Unproved,
     Value,
     declared,
+    describe,
     require,
 )
 from sagemaker_tfs.protos import tensorflow as tf
@@ -88,12 +90,12 @@ class _Interpreter:
         # Feeding a node replaces its result, but it still runs for those that wait for it.
         for name in {tensor[1:] for node in needed for tensor in node.input if tensor[:1] == "^"}:
             if name in fed and self._graph.nodes[name].op != "Placeholder":
-                raise _Obstacle(f"{_describe(self._graph.nodes[name])} runs although it is fed")
+                raise _Obstacle(f"{describe(self._graph.nodes[name])} runs although it is fed")
         scope = self._run(_ordered(needed), fed)
         for name, info in sorted(signature.outputs.items()):
             if not info.name or (scope[info.name].shape or ())[:1] != (N,):
                 source = self._graph.nodes.get(node_name(info.name))
-                origin = f", from {_describe(source)}," if source else ""
+                origin = f", from {describe(source)}," if source else ""
                 raise _Obstacle(f"output {quoted(name)}{origin} lacks a row for each input row")
 
     def _run(self, nodes: Iterable[tf.NodeDef], given: Mapping[str, Value]) -> _Scope:
@@ -106,9 +108,9 @@ class _Interpreter:
                 node = Node(definition, [scope[t] for t in definition.input if t[0] != "^"])
                 scope.results[definition.name] = self._evaluate(node)
             except Unproved as reason:
-                raise _Obstacle(f"{_describe(definition)} {reason}") from None
+                raise _Obstacle(f"{describe(definition)} {reason}") from None
             except _MALFORMED:
-                raise _Obstacle(f"{_describe(definition)} has unexpected operands") from None
+                raise _Obstacle(f"{describe(definition)} has unexpected operands") from None
             if function := self._graph.functions.get(node.op):
                 scope.outputs[definition.name] = [a.name for a in function.signature.output_arg]
             elif rule := RULES.get(node.op):
@@ -124,9 +126,14 @@ class _Interpreter:
             return self._call(node.attr("f").func.name, node.operands)
         if node.op in ("If", "StatelessIf"):
             return self._branch(node)
+        if node.op in ("While", "StatelessWhile"):
+            return self._loop(node)
         if node.op == "Assert":
-            require(node.operands[0].is_check or node.operands[0].is_shared)
+            if not node.operands[0].is_check:
+                _require_shared(node.operands[0])
             return []
+        if summary := summarize(node):
+            return [summary]
         if rule := RULES.get(node.op):
             return _apply(rule, node)
         require(node.op != "Placeholder", "is not among the inputs")
@@ -137,7 +144,7 @@ class _Interpreter:
         """Run every node, since one that no result needs may still have an effect."""
         function = self._graph.functions[name]
         if name not in self._bodies:
-            self._bodies[name] = _ordered(function.node_def)
+            self._bodies[name] = _ordered(_without_unread_slices(function))
         names = (argument.name for argument in function.signature.input_arg)
         require(self._depth < _MOST_DEPTH, "nests functions too deeply")
         self._depth += 1
@@ -152,9 +159,18 @@ class _Interpreter:
         then, otherwise = (node.attr(f"{side}_branch").func.name for side in ("then", "else"))
         if condition.is_check and self._asserts_condition(node, otherwise):
             return self._call(then, arguments)
-        require(condition.is_shared, "takes one branch for all the rows")
+        _require_shared(condition)
         results = zip(self._call(then, arguments), self._call(otherwise, arguments), strict=True)
         return [_either(*pair) for pair in results]
+
+    def _loop(self, node: Node) -> list[Value]:
+        """Forget what differs between turns, until what is left holds for every turn."""
+        state, before = list(node.operands), None
+        while state != before:
+            before, after = state, self._call(node.attr("body").func.name, state)
+            state = [_either(*pair) for pair in zip(before, after, strict=True)]
+        _require_shared(self._call(node.attr("cond").func.name, state)[0])
+        return state
 
     def _asserts_condition(self, node: Node, otherwise: str) -> bool:
         """Recognize the guard that tf.Assert writes, whose second branch always fails."""
@@ -166,9 +182,18 @@ class _Interpreter:
         return any(inner.op == "Assert" and inner.input[0] in names for inner in body)
 
 
+def _require_shared(value: Value) -> None:
+    if value.summary:
+        raise Unproved(f"depends on all the rows, through {value.summary.origin}")
+    require(value.is_shared, "decides once for all the rows")
+
+
 def _apply(rule: Rule, node: Node) -> list[Value]:
     operands = node.operands
-    require(not any(operand.is_check for operand in operands), "uses a test of all the rows")
+    for operand in operands:
+        if operand.summary:
+            _require_shared(operand)
+        require(operand.blocks == 1 or node.op in (*KEEP_BLOCKS, "BatchToSpaceND"))
     has_rows = [at for at, operand in enumerate(operands) if operand.has_rows]
     require(all(at in rule.rows for at in has_rows), "takes a size or a weight from the rows")
     counts = [at for at, operand in enumerate(operands) if operand.counts_rows]
@@ -178,13 +203,14 @@ def _apply(rule: Rule, node: Node) -> list[Value]:
         if has_rows or counts:
             raise
         return [Value()] * max(len(rule.outputs), 1)  # Whatever shared operands give is shared.
-    results = found if isinstance(found, list) else [Value(found)]
+    blocks = operands[0].blocks if node.op in KEEP_BLOCKS else 1
+    results = found if isinstance(found, list) else [Value(found, blocks=blocks)]
     for result in results:
         shape = result.shape or ()
         require(len(shape) <= MOST_ITEMS, UNKNOWN)
         axes = sum(dim.symbols.count(0) for dim in shape if isinstance(dim, Size))
         require(axes <= 1, "pairs each row with every other")
-        require(axes or not has_rows or result.is_check or result.items is not None)
+        require(axes or not has_rows or result.items is not None)
     if folded := _folded(node, results):
         return folded
     require(all(at in rule.counts for at in counts), COUNTS)
@@ -214,14 +240,17 @@ def _either(first: Value, second: Value) -> Value:
     return Value(first.shape if first.shape == second.shape else None)
 
 
+def _without_unread_slices(function: tf.FunctionDef) -> list[tf.NodeDef]:
+    """Keras 2 slices out a first row only to ask for its type. Engines drop that op."""
+    tensors = [*function.ret.values(), *(t for node in function.node_def for t in node.input)]
+    read = set(map(node_name, tensors))
+    return [node for node in function.node_def if node.op != "StridedSlice" or node.name in read]
+
+
 def _ordered(nodes: Iterable[tf.NodeDef]) -> list[tf.NodeDef]:
     named = {node.name: node for node in nodes}
     sorter = TopologicalSorter({name: map(node_name, node.input) for name, node in named.items()})
     try:
         return [named[name] for name in sorter.static_order() if name in named]
     except CycleError as error:
-        raise _Obstacle(f"{_describe(named[error.args[1][0]])} is in a loop") from None
-
-
-def _describe(node: tf.NodeDef) -> str:
-    return f"{node.op if node.op.isidentifier() else quoted(node.op)} {quoted(node.name)}"
+        raise _Obstacle(f"{describe(named[error.args[1][0]])} is in a loop") from None

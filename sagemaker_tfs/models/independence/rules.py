@@ -13,6 +13,7 @@ from sagemaker_tfs.models.independence.values import (
     MOST_ITEMS,
     UNKNOWN,
     Dim,
+    N,
     Node,
     Shape,
     Size,
@@ -43,6 +44,8 @@ class Rule:
 
 
 RULES: dict[str, Rule] = {}
+# These treat all the slices of their first operand alike, so the order of those does not matter.
+KEEP_BLOCKS = ("Conv2D", "Conv3D", "DepthwiseConv2dNative", "ExpandDims", "Squeeze")
 
 
 def _rule(
@@ -160,11 +163,9 @@ def _ensure_shape(node: Node) -> Shape:
 
 
 @_rule("All Any ArgMax ArgMin EuclideanNorm Max Mean Min Prod Sum")
-def _reduce(node: Node) -> Shape | list[Value]:
+def _reduce(node: Node) -> Shape:
     shape = node.shape()
     axes, keeps = node.axes(1, len(shape)), node.attr("keep_dims").b
-    if node.op == "All" and len(set(axes)) == len(shape) and not keeps:
-        return [Value((), is_check=node.operands[0].has_rows)]
     return tuple(
         1 if at in axes else dim for at, dim in enumerate(shape) if keeps or at not in axes
     )
@@ -309,6 +310,12 @@ def _one_hot(node: Node) -> Shape:
     return _inserted(node.shape(), axis, as_dim(node.items(1)[0]))
 
 
+@_rule("DenseBincount")
+def _count_bins(node: Node) -> Shape:
+    require(len(node.shape()) == 2 and node.shape(2) == (0,))
+    return _resized(node.shape(), 1, as_dim(node.items(1)[0]))
+
+
 def _contract(equation: str, shapes: list[Shape]) -> Shape:
     terms, result = equation.replace("...", ".").split("->")
     named: dict[str, list[Dim]] = defaultdict(list)
@@ -356,6 +363,23 @@ def _slide_window(node: Node) -> Shape:
     return tuple(shape)
 
 
+@_rule("SpaceToBatchND BatchToSpaceND")
+def _dilate(node: Node) -> list[Value]:
+    """A dilated convolution is a plain one between these two."""
+    rows, *dims = _across(node.shape(), range(1, len(node.shape())))
+    blocks, splits = product(node.integers(1)), node.op == "SpaceToBatchND"
+    require(node.operands[0].blocks == (1 if splits else blocks))
+    for at, block in enumerate(node.integers(1)):
+        margin = _total(*node.items(2)[2 * at : 2 * at + 2])
+        if splits:
+            dims[at] = quotient(_total(dims[at], margin), block)
+        else:
+            dims[at] = _total(dims[at] * block, -margin if isinstance(margin, int) else None)
+    if splits:
+        return [Value((rows * blocks, *dims), blocks=blocks if is_rows(rows) else 1)]
+    return [Value((quotient(rows, blocks), *dims))]
+
+
 @_rule("Conv2DBackpropInput", rows=(2,), counts=(0,))
 def _transposed_convolution(node: Node) -> Shape:
     shape = tuple(map(as_dim, node.items(0)))
@@ -377,6 +401,33 @@ def _normalize(node: Node) -> Shape:
     require(is_training == is_rows(channels), "takes its statistics from all the rows")
     _matched([(channels,), node.shape(1), node.shape(2)])
     return node.shape()
+
+
+# A list stands for its elements, stacked. Recurrent layers keep a step in each element.
+_rule("TensorListFromTensor")(lambda node: _across(node.shape(), [0]))
+
+
+@_rule("TensorListReserve", rows=())
+def _reserve_list(node: Node) -> Shape:
+    """Take a free first dimension for the rows, and hold each element to that when it is set."""
+    require(len(node.shape()) == 1 and node.items(0)[:1] == (-1,), UNKNOWN)
+    return (as_dim(node.items(1)[0]), N, *map(as_dim, node.items(0)[1:]))
+
+
+@_rule("TensorListSetItem", rows=(0, 2))
+def _set_item(node: Node) -> Shape:
+    is_alike = node.shape()[1:] == node.shape(2)
+    require(is_alike and not node.attr("resize_if_index_out_of_bounds").b, UNKNOWN)
+    return node.shape()
+
+
+@_rule("TensorListGetItem TensorListStack")
+def _read_list(node: Node) -> Shape:
+    """An element that was never set is zeros, of the shape that the last operand asks for."""
+    shape = node.shape()
+    asked = zip(shape[1:], node.items(-1), strict=False)
+    require(any(is_rows(dim) and size == -1 for dim, size in asked), UNKNOWN)
+    return shape if node.op == "TensorListStack" else shape[1:]
 
 
 @_rule("ParseExample ParseExampleV2", outputs=("dense_values",))

@@ -12,6 +12,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from sagemaker_tfs.errors import quoted
 from sagemaker_tfs.models.graphs import attribute
 from sagemaker_tfs.protos import tensorflow as tf
 
@@ -23,6 +24,10 @@ _symbols = itertools.count(1)
 
 class Unproved(Exception):
     """The text says what a node does, and follows its name."""
+
+
+def describe(node: tf.NodeDef) -> str:
+    return f"{node.op if node.op.isidentifier() else quoted(node.op)} {quoted(node.name)}"
 
 
 def require(condition: object, reason: str = MIXES) -> None:
@@ -99,10 +104,26 @@ def broadcast(shapes: Iterable[Shape]) -> Shape:
 
 
 @dataclass(frozen=True)
+class Summary:
+    """A scalar that depends on all the rows."""
+
+    origin: str  # the node that took it over the rows
+    kind: str = (
+        ""  # "Max" or "Min" of integers, or "All" if it holds only when it does of each part
+    )
+    least: int | None = None
+
+
+@dataclass(frozen=True)
 class Value:
     shape: Shape | None = None  # Only a shared tensor may have an unknown rank.
     items: tuple[Item, ...] | None = None  # the elements of a short tensor of integers
-    is_check: bool = False  # a boolean that holds for a batch only if it holds for each part
+    summary: Summary | None = None
+    blocks: Dim = 1  # SpaceToBatchND lays this many whole batches one after another.
+
+    @property
+    def is_check(self) -> bool:
+        return self.summary is not None and self.summary.kind == "All"
 
     @property
     def has_rows(self) -> bool:
@@ -114,7 +135,7 @@ class Value:
 
     @property
     def is_shared(self) -> bool:
-        return not (self.has_rows or self.counts_rows or self.is_check)
+        return not (self.has_rows or self.counts_rows or self.summary)
 
     @property
     def length(self) -> int | None:
