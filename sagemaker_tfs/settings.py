@@ -56,6 +56,13 @@ class Batching:
 
 
 @dataclass(frozen=True)
+class Capturing:
+    folder: Path
+    percent: float
+    max_bytes: int
+
+
+@dataclass(frozen=True)
 class OnDemand:
     most_loaded: int
     idle_seconds: float | None
@@ -120,6 +127,7 @@ class Settings:
     request_memory_is_fixed: bool  # by its variable, and so does not shrink as the container fills
     log_level: int
     access_log: str
+    capture: Capturing | None
     engine: EngineSettings
     script: ScriptSettings
     batching: Batching | None
@@ -243,6 +251,7 @@ def load(env: Variables) -> Settings:
         request_memory_is_fixed=bool(env.text("SAGEMAKER_TFS_REQUEST_MEMORY_MB")),
         log_level=_log_level(env),
         access_log=env.choice("SAGEMAKER_TFS_ACCESS_LOG", "text", ("text", "json", "emf", "off")),
+        capture=_capture(env),
         engine=engine,
         script=_script(env, processes=workers or 1),
         batching=_batching(env, cpus, engine),
@@ -260,6 +269,16 @@ def load_limits(env: Variables) -> Limits:
         image_pixels=env.integer("SAGEMAKER_TFS_MAX_IMAGE_PIXELS", usual.image_pixels),
         archive_bytes=env.megabytes("SAGEMAKER_TFS_MAX_ARCHIVE_MB", usual.archive_bytes),
         groups=env.integer("SAGEMAKER_TFS_MAX_GROUPS", usual.groups),
+    )
+
+
+def _capture(env: Variables) -> Capturing | None:
+    if (folder := env.text("SAGEMAKER_TFS_CAPTURE_DIR")) is None:
+        return None
+    return Capturing(
+        Path(folder).absolute(),
+        env.number("SAGEMAKER_TFS_CAPTURE_PERCENT", 100, 0, 100),
+        env.megabytes("SAGEMAKER_TFS_CAPTURE_MAX_MB", 1024 * MEGABYTE),
     )
 
 

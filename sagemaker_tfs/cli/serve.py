@@ -2,6 +2,9 @@
 
 import argparse
 import os
+import tempfile
+from pathlib import Path
+from sagemaker_tfs.errors import SetupError
 
 from sagemaker_tfs import logs, settings
 
@@ -15,6 +18,7 @@ _OPTIONS = {
     "--engine": "SAGEMAKER_TFS_ENGINE",
     "--watch": "SAGEMAKER_TFS_WATCH",
     "--on-demand": "SAGEMAKER_TFS_ON_DEMAND",
+    "--capture": "SAGEMAKER_TFS_CAPTURE_DIR",
 }
 
 
@@ -33,6 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--port", "the HTTP port; default 8080")
     add("--grpc-port", "the gRPC port; off by default")
     add("--engine", "what runs the models; default auto", metavar="|".join(settings.ENGINES))
+    add("--capture", "write invocations to this folder, for `replay`", metavar="DIR")
     add(
         "--watch",
         "follow changes to versions, labels, [traffic] and code/",
@@ -58,6 +63,16 @@ def run(arguments: argparse.Namespace) -> None:
         settings.Variables(environ, {_OPTIONS[option]: option for option in given})
     )
     logs.configure(parsed.log_level, never_block=True)
+    if parsed.capture:
+        _prepare(parsed.capture.folder)
     from sagemaker_tfs.supervisor import server
 
     server.serve(parsed)
+
+
+def _prepare(captures: Path) -> None:
+    try:
+        captures.mkdir(0o700, parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=captures).close()
+    except OSError as error:
+        raise SetupError(f"cannot write captures to {captures}: {error.strerror}") from None

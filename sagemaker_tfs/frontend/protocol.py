@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any
 
+from sagemaker_tfs.frontend.telemetry.capture import Capture
 from sagemaker_tfs.inference.context import RequestContext
 from sagemaker_tfs.inference.engine_client.client import EngineClient
 from sagemaker_tfs.inference.path import Inference
@@ -27,6 +28,7 @@ class Resources:
     engines: EngineClient
     scripts: ScriptClient
     supervisor: ControlClient
+    capture: Capture | None = None
 
 
 @dataclass(slots=True)

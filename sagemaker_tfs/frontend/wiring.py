@@ -21,6 +21,7 @@ from sagemaker_tfs.frontend.sagemaker.dispatch import TARGET_MODEL
 from sagemaker_tfs.frontend.sagemaker.scripted import ATTRIBUTES
 from sagemaker_tfs.frontend.telemetry import tracer_setup
 from sagemaker_tfs.frontend.telemetry.access_log import AccessLog
+from sagemaker_tfs.frontend.telemetry.capture import Capture
 from sagemaker_tfs.frontend.telemetry.metrics import Metrics
 from sagemaker_tfs.frontend.telemetry.recorder import Telemetry
 from sagemaker_tfs.inference import tfs_uri
@@ -54,7 +55,8 @@ class Wiring:
         self.folder, self.slot = folder, slot
         self.budget, self.budget_for_scripts = _budgets(settings, folder, slot, supervisor)
         tracer = tracer_setup.start(reports=slot == 0)
-        self.telemetry = Telemetry(metrics, AccessLog(settings.access_log), tracer)
+        capture = Capture(settings.capture, metrics.count_captures) if settings.capture else None
+        self.telemetry = Telemetry(metrics, AccessLog(settings.access_log), tracer, capture)
         limits = settings.max_running, settings.max_waiting
         self.gates = {
             Lane.INFERENCE: Gate(*limits, "SAGEMAKER_TFS_TIMEOUT_SECONDS"),
@@ -67,7 +69,7 @@ class Wiring:
         grace = settings.script.grace
         scripts = ScriptClient(slot, grace if grace < settings.timeout else None)
         self.resources = Resources(
-            settings, engines.table, inference, engines, scripts, ControlClient(folder)
+            settings, engines.table, inference, engines, scripts, ControlClient(folder), capture
         )
 
     def http_server(

@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from time import time
+from sagemaker_tfs.frontend.telemetry.capture import Exchange
 from typing import Any
 
 from sagemaker_tfs.errors import NotFound, OutOfResources, Unavailable, quoted
-from sagemaker_tfs.frontend.protocol import UNKNOWN, Lane, Request, Resources, Route, probe
+from sagemaker_tfs.frontend.protocol import UNKNOWN, Handler, Lane, Request, Resources, Route, probe
 from sagemaker_tfs.frontend.sagemaker import on_demand, runtime_api
 from sagemaker_tfs.frontend.sagemaker.dispatch import TARGET_MODEL, invoke
 from sagemaker_tfs.frontend.sagemaker.multi_model import Models
@@ -41,15 +43,20 @@ def routes(resources: Resources) -> Iterator[Route]:
     on_runtime_error: _OnError = runtime_api.model_error
     if settings.multi_model:
         on_error, on_runtime_error = _with_507(on_error), _with_507(on_runtime_error)
-    invocation = {"POST": partial(on_demand.invoke if settings.on_demand else invoke, resources)}
+
+    def posting(handler: Handler) -> dict[str, Handler]:
+        handler = partial(handler, resources)
+        return {"POST": partial(_captured, resources, handler) if resources.capture else handler}
+
+    invocation = posting(on_demand.invoke if settings.on_demand else invoke)
     yield probe("/ping", GET=ping, POST=ping)
     yield probe("/execution-parameters", GET=lambda _: json_reply(settings.execution_parameters))
     yield Route("/invocations", _LABEL, invocation, on_error=on_error, model_of=model_of)
-    for path, handler in (
-        ("/endpoints/{endpoint}/invocations", runtime_api.invoke),
-        ("/endpoints/{endpoint}/invocations-response-stream", runtime_api.invoke_streaming),
+    for name, handlers in (
+        ("invocations", posting(runtime_api.invoke)),
+        ("invocations-response-stream", {"POST": partial(runtime_api.invoke_streaming, resources)}),
     ):
-        handlers = {"POST": partial(handler, resources)}
+        path = f"/endpoints/{{endpoint}}/{name}"
         yield Route(path, _LABEL, handlers, on_error=on_runtime_error, model_of=model_of)
     if not settings.multi_model:
         hint = _ON_DEMAND_HINT if settings.on_demand else "it needs SAGEMAKER_MULTI_MODEL=true"
@@ -66,6 +73,21 @@ def routes(resources: Resources) -> Iterator[Route]:
     yield Route("/models", "management", {"GET": models.page, "POST": models.load}, Lane.MANAGEMENT)
     one_model = {"GET": models.describe, "DELETE": models.unload}
     yield Route("/models/{name}", "management", one_model, Lane.MANAGEMENT)
+
+
+def _captured(resources: Resources, handler: Handler, request: Request, **fields: str) -> Reply:
+    """Only answers are captured. Errors and streams have nothing for `replay` to compare."""
+    if not (capture := resources.capture) or not capture.is_chosen():
+        return handler(request, **fields)
+    body, environ, context = request.body, request.environ, request.context
+    reply = handler(request, **fields)
+    if reply.status == 200 and isinstance(reply.body, bytes):
+        attributes = environ.get(ATTRIBUTES, "")
+        if resources.settings.loads_on_request:  # The path or a header may have named the model.
+            attributes = f"{attributes},tfs-model-name={context.model}".lstrip(",")
+        sent = body, environ.get("CONTENT_TYPE", "")
+        capture.add(Exchange(context.id, attributes, *sent, reply.body, reply.content_type, time()))
+    return reply
 
 
 def _with_507(on_error: _OnError) -> _OnError:

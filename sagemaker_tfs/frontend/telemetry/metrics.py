@@ -40,6 +40,7 @@ _BATCHES = "batches"
 _IN_FLIGHT = 0
 _DROPPED_LINES = {"stdout": 1, "stderr": 2}
 _WAITS = slice(3, 3 + len(LOAD_SECONDS) + 2)  # a histogram
+_CAPTURES = {"written": _WAITS.stop, "dropped": _WAITS.stop + 1}
 _Key = tuple[str, str, str, int]  # model, version, protocol, status
 
 
@@ -117,6 +118,9 @@ class Metrics:
         self._cells[start + bisect_left(_BATCH_ROWS, rows)] += 1
         self._cells[start + _HISTOGRAM - 1] += rows
 
+    def count_captures(self, outcome: str, count: int) -> None:
+        self._cells[_CAPTURES[outcome]] += count
+
     def record_wait(self, seconds: float) -> None:
         cells = self._cells[_WAITS]
         cells[bisect_left(LOAD_SECONDS, seconds)] += 1
@@ -141,6 +145,11 @@ class Metrics:
                 "dropped_log_lines",
                 "The workers' lines that were dropped, since nothing read them.",
                 (({"stream": name}, singles[at]) for name, at in _DROPPED_LINES.items()),
+            )
+            page.counter(
+                "captures",
+                "Invocations chosen for --capture.",
+                (({"outcome": name}, singles[at]) for name, at in _CAPTURES.items()),
             )
             page.labelled("traffic_share", "Of requests that name no version.", _shares(table))
             if self.supervisor:

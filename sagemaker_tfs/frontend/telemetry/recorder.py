@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from sagemaker_tfs.frontend.protocol import PROBE
 from sagemaker_tfs.frontend.telemetry.access_log import AccessLog
+from sagemaker_tfs.frontend.telemetry.capture import Capture
 from sagemaker_tfs.frontend.telemetry.metrics import Metrics
 from sagemaker_tfs.frontend.telemetry.tracing import TracedContext
 from sagemaker_tfs.inference.context import RequestContext
@@ -19,6 +20,7 @@ class Telemetry:
     metrics: Metrics
     access_log: AccessLog
     tracer: "Tracer | None" = None  # each transport calls it, since their spans differ
+    capture: Capture | None = None
 
     @property
     def context_type(self) -> type[RequestContext]:
@@ -39,5 +41,7 @@ class Telemetry:
 
     def close(self) -> None:
         self.access_log.flush()
+        if self.capture:
+            self.capture.drain()
         if self.tracer:
             self.tracer.close()
