@@ -62,6 +62,8 @@ lock:  ## Needs uv
 	$(LOCK) -c requirements/all.txt --no-emit-package tensorflow --extra arrow --extra otel \
 		--extra tokenizers --group image -o requirements/image.txt
 	$(LOCK) -c requirements/all.txt $(EMBEDDED) -o requirements/embedded.txt
+	$(LOCK) -c requirements/all.txt --no-emit-package openvino-telemetry --extra openvino \
+		-o requirements/openvino.txt
 	$(LOCK) -c requirements/all.txt $(EMBEDDED) --extra openvino --group dev \
 		-o requirements/dev.txt
 	$(RESOLVE) --resolution lowest-direct --upgrade --extra arrow --extra embedded --extra otel \

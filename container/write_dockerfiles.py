@@ -49,6 +49,7 @@ FILES = {
 # docker build -t sagemaker-tfs .                    TF Serving, and no Python TensorFlow
 # docker build -t sagemaker-tfs --target gpu .       TF Serving's GPU build
 # docker build -t sagemaker-tfs --target embedded .  the TensorFlow wheel; needs only BASE_IMAGE
+# docker build -t sagemaker-tfs --target openvino .  OpenVINO alone; needs only BASE_IMAGE
 ARG BASE_IMAGE=python:3.12-slim-bookworm
 ARG TFS_IMAGE=tensorflow/serving:2.20.0
 ARG TFS_GPU_IMAGE=tensorflow/serving:2.20.0-gpu
@@ -64,6 +65,13 @@ ARG PIP_CERT
 COPY requirements/embedded.txt /opt/setup/
 RUN pip install --no-cache-dir --no-deps -r /opt/setup/embedded.txt \
     && rm -rf /opt/sagemaker-tfs/lib/python3*/site-packages/tensorflow/include
+@server
+
+FROM dependencies AS openvino
+ARG PIP_CERT
+COPY requirements/openvino.txt /opt/setup/
+RUN pip install --no-cache-dir --no-deps -r /opt/setup/openvino.txt
+ENV SAGEMAKER_TFS_ENGINE=openvino
 @server
 
 @python_stage

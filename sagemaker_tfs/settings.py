@@ -14,7 +14,7 @@ from sagemaker_tfs import resources
 from sagemaker_tfs.errors import SetupError
 
 MEGABYTE = 1024 * 1024
-ENGINES = ("auto", "tfs", "neuron", "embedded")
+ENGINES = ("auto", "tfs", "neuron", "embedded", "openvino")
 _LOG_LEVELS = {
     "debug": logging.DEBUG,
     "info": logging.INFO,

@@ -16,6 +16,13 @@ def test_it_is_what_make_dockerfiles_writes(path):
     assert path.read_text() == WRITER["text_of"](path.name)
 
 
+def test_the_openvino_image_has_no_telemetry_and_no_tensorflow():
+    pins = [(ROOT / f"requirements/{name}.txt").read_text() for name in ("image", "openvino")]
+    names = set(re.findall(r"^([\w-]+)==", "".join(pins), re.MULTILINE))
+    assert {"openvino", "tokenizers"} <= names
+    assert not names & {"openvino-telemetry", "tensorflow", "tensorflow-cpu"}
+
+
 def test_a_base_without_apt_gets_no_compilers_and_a_warning(tmp_path):
     script = (ROOT / "container/install-dependencies.sh").read_text()
     (programs := tmp_path / "bin").mkdir()

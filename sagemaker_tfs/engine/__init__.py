@@ -1,1 +1,1 @@
-"""The embedded engine: tensorflow_model_server's behaviour, on the TensorFlow wheel."""
+"""The embedded engine: tensorflow_model_server's behaviour, on TensorFlow's wheel or OpenVINO."""

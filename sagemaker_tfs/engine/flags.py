@@ -34,6 +34,7 @@ class Flags:
     enable_signature_method_name_check: bool = False
     enable_grpc_healthcheck_service: bool = False
     version: bool = False
+    openvino: bool = False  # This one is ours: it replaces the TensorFlow session.
     # These are accepted, and have no effect here.
     rest_api_port: int = 0
     rest_api_num_threads: int = 4 * _CPUS

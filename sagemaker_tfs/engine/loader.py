@@ -1,9 +1,11 @@
 """Load one version from disk and replay its warm-up file."""
 
+import importlib
 import math
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from types import ModuleType
 
 from google.protobuf.message import DecodeError
 
@@ -11,7 +13,6 @@ from sagemaker_tfs.engine.batching import Scheduler
 from sagemaker_tfs.engine.flags import Flags
 from sagemaker_tfs.engine.servable import Servable
 from sagemaker_tfs.engine.service import PredictionService
-from sagemaker_tfs.engine.session import Session
 from sagemaker_tfs.errors import InvalidInput, Unimplemented
 from sagemaker_tfs.formats import tfrecord
 from sagemaker_tfs.models.names import ModelRef
@@ -21,13 +22,19 @@ from sagemaker_tfs.protos import serving
 _MOST_WARMUP_RECORDS = 1000
 
 
+def runtime(flags: Flags) -> ModuleType:
+    """Import the module with `Session` and `LIBRARY_VERSION`. Only its library need be there."""
+    name = "vino.session" if flags.openvino else "session"
+    return importlib.import_module(f"sagemaker_tfs.engine.{name}")
+
+
 @dataclass(frozen=True)
 class Loader:
     flags: Flags
     scheduler: Scheduler | None
 
     def load(self, ref: ModelRef, folder: Path) -> Servable:
-        session = Session(folder, self.flags)
+        session = runtime(self.flags).Session(folder, self.flags)
         run = self.scheduler.wrap(session.run) if self.scheduler else session.run
         checks_methods = self.flags.enable_signature_method_name_check
         servable = Servable(ref, session.definitions, run, checks_methods)

@@ -10,7 +10,7 @@ from typing import NoReturn
 
 from sagemaker_tfs import logs
 from sagemaker_tfs.engine import flags as flag_syntax
-from sagemaker_tfs.errors import NEEDS_TENSORFLOW, ServingError, SetupError
+from sagemaker_tfs.errors import NEEDS_TENSORFLOW, ServingError, SetupError, install_hint
 
 
 def main() -> None:
@@ -24,17 +24,19 @@ def main() -> None:
     if flags.unknown:
         print(f"unknown argument: {flags.unknown[0]}\n{flag_syntax.usage()}", flush=True)
     try:
-        if importlib.util.find_spec("tensorflow") is None:
+        if flags.openvino and importlib.util.find_spec("openvino") is None:
+            raise SetupError(f"--openvino needs OpenVINO, {install_hint('openvino')}")
+        if not flags.openvino and importlib.util.find_spec("tensorflow") is None:
             raise SetupError(f"the embedded engine {NEEDS_TENSORFLOW}")
         if flags.version:
-            from sagemaker_tfs.engine.session import LIBRARY_VERSION
+            from sagemaker_tfs.engine.loader import runtime
 
             ours = importlib.metadata.version("sagemaker-tfs")
             print(f"TensorFlow ModelServer: sagemaker-tfs {ours}")
-            print(f"TensorFlow Library: {LIBRARY_VERSION}")
+            print(f"TensorFlow Library: {runtime(flags).LIBRARY_VERSION}")
             return
         flag_syntax.check(flags)
-        from sagemaker_tfs.engine.server import serve  # slow: it imports TensorFlow
+        from sagemaker_tfs.engine.server import serve  # slow: it imports gRPC and NumPy
 
         serve(flags)
     except (SetupError, ServingError) as error:

@@ -11,7 +11,7 @@ from google.protobuf.message import Message
 from sagemaker_tfs.engine import config
 from sagemaker_tfs.engine.batching import Scheduler
 from sagemaker_tfs.engine.flags import Flags
-from sagemaker_tfs.engine.loader import Loader
+from sagemaker_tfs.engine.loader import Loader, runtime
 from sagemaker_tfs.engine.manager import Manager
 from sagemaker_tfs.engine.service import PredictionService
 from sagemaker_tfs.errors import ServingError, SetupError
@@ -24,6 +24,7 @@ _SERVICES = serving.DESCRIPTOR.services_by_name
 
 
 def serve(flags: Flags) -> None:
+    runtime(flags)
     gc.freeze()  # Every collection would otherwise walk all of TensorFlow.
     scheduler = None
     if flags.enable_batching:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from google.protobuf import text_format
 
-from sagemaker_tfs.errors import NEEDS_TENSORFLOW, SetupError
+from sagemaker_tfs.errors import NEEDS_TENSORFLOW, SetupError, install_hint
 from sagemaker_tfs.protos import serving
 from sagemaker_tfs.settings import OVERCOMMIT, Settings, Variables
 from sagemaker_tfs.supervisor.engines import cuda, devices
@@ -36,7 +36,13 @@ class Program:
     kind: str
     command: tuple[str, ...]
 
+    @property
+    def is_openvino(self) -> bool:
+        return self.command[-1] == "--openvino"
+
     def __str__(self) -> str:
+        if self.is_openvino:
+            return f"embedded, on OpenVINO ({self.command[-2]})"
         names = {"tfs": "TF Serving", "neuron": "TF Serving for Neuron", "embedded": "embedded"}
         return f"{names[self.kind]} ({self.command[-1]})"
 
@@ -48,6 +54,10 @@ def has_tensorflow() -> bool:
 def choose(settings: Settings) -> Program:
     kind, binary = settings.engine.kind, settings.engine.binary
     _check_extra_args(settings)
+    if kind == "openvino":
+        if importlib.util.find_spec("openvino") is None:
+            raise SetupError(f"--engine openvino needs OpenVINO, {install_hint('openvino')}")
+        return _embedded("--openvino")
     if binary and kind != "embedded":
         if (path := shutil.which(binary)) is None:
             raise SetupError(f"SAGEMAKER_TFS_BINARY must be a program that can run, got {binary!r}")
@@ -66,9 +76,13 @@ def choose(settings: Settings) -> Program:
     if not has_tensorflow():
         others = "Or put tensorflow_model_server on PATH, or its path in SAGEMAKER_TFS_BINARY"
         raise SetupError(f"no engine found. The embedded engine {NEEDS_TENSORFLOW}. {others}")
+    return _embedded()
+
+
+def _embedded(*flags: str) -> Program:
     script = Path(sysconfig.get_path("scripts"), "sagemaker-tfs-engine")
     entry = (str(script),) if script.exists() else ("-m", "sagemaker_tfs.engine.main")
-    return Program("embedded", (sys.executable, "-P", *entry))
+    return Program("embedded", (sys.executable, "-P", *entry, *flags))
 
 
 def assign(program: Program, settings: Settings, children: Children) -> list[Assignment]:
@@ -76,6 +90,8 @@ def assign(program: Program, settings: Settings, children: Children) -> list[Ass
     engine = settings.engine
     if program.kind == "neuron":
         return devices.share_neuron_cores(Variables(os.environ), engine.count)
+    if program.is_openvino:  # It runs on the CPU alone.
+        return devices.share_gpus([], engine.count or 1, engine.gpu_memory_margin)
     gpus = cuda.find_gpus(children)
     cuda.use_compatibility_libraries(gpus)
     shares = devices.share_gpus(gpus.visible(), engine.count or 1, engine.gpu_memory_margin)
