@@ -6,11 +6,11 @@ import argparse
 import json
 import math
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sagemaker_tfs.cli import deploy, invoke, options, signals
 from sagemaker_tfs.errors import SetupError, printable
@@ -20,6 +20,14 @@ if TYPE_CHECKING:
     from sagemaker_tfs.tools.bench.tuning import Trial
 
 _MOST_CONNECTIONS = 1000  # under the usual limit on open files
+
+
+class _Findings(NamedTuple):
+    trials: list[Trial]
+    chosen: Trial
+    notes: Sequence[str]
+    batching: str | None = None
+    openvino: str | None = None
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -44,12 +52,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="+",
         default=[],
         metavar="FILE",
-        help="more requests of the same type, on which to check batching",
+        help="more requests of the same type, on which to check batching and OpenVINO",
     )
     add("--json", action="store_true", help="print JSON")
     options.add_request(parser, "by the file's extension", "application/json")
     options.add_server(parser)
-    options.add_tolerance(parser, "comparing merged answers with separate ones")
+    options.add_tolerance(parser, "comparing answers, for batching and OpenVINO")
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -59,7 +67,9 @@ def run(arguments: argparse.Namespace) -> None:
     options.check_server(arguments)
     tunes = bool(arguments.model and arguments.p99_ms)
     if arguments.also and not tunes:
-        raise SetupError("--also is for the check of batching, which needs --model and --p99-ms")
+        raise SetupError(
+            "--also is for the checks of batching and OpenVINO, which need --model and --p99-ms"
+        )
     if arguments.connections > _MOST_CONNECTIONS:
         raise SetupError(
             f"expected at most {_MOST_CONNECTIONS} connections, got {arguments.connections}"
@@ -71,7 +81,7 @@ def run(arguments: argparse.Namespace) -> None:
     ramp = Ramp(body, headers, arguments.seconds, arguments.connections, arguments.p99_ms)
     signals.clean_up_on_exit()
     say = partial(print, file=sys.stderr if arguments.json else sys.stdout, flush=True)
-    trials, chosen, batching = (_tune if tunes else _measure)(arguments, ramp, say)
+    trials, chosen, notes, batching, openvino = (_tune if tunes else _measure)(arguments, ramp, say)
     best = ramp.best(chosen.steps)
     steps = [step for trial in trials for step in trial.steps]
     report: dict[str, Any] = {
@@ -81,7 +91,8 @@ def run(arguments: argparse.Namespace) -> None:
         ],
         "best": best and {"env": summary.varied(chosen.variables), **summary.as_data(best)},
         "batching": batching,
-        "notes": summary.notes(steps, best, is_local=bool(arguments.model)),
+        "openvino": openvino,
+        "notes": [*notes, *summary.notes(steps, best, is_local=bool(arguments.model))],
     }
     if tunes:
         report["notes"] += summary.other_variables(dict(arguments.env))
@@ -89,6 +100,7 @@ def run(arguments: argparse.Namespace) -> None:
         print(json.dumps(report, indent=2), flush=True)
     else:
         lines = ["", *(f"note: {note}" for note in report["notes"])]
+        lines += [f"OpenVINO is {openvino}"] if openvino else []
         lines += [f"batching is {batching}"] if batching else []
         lines += [f"best: {summary.described(best)}"] if best else []
         lines += [summary.env_options(chosen.variables)] if best and tunes else []
@@ -101,11 +113,9 @@ def run(arguments: argparse.Namespace) -> None:
         raise SetupError(f"nothing met a p99 of {ramp.p99_ms:g} ms; the lowest was {lowest:.2f} ms")
 
 
-def _measure(
-    arguments: argparse.Namespace, ramp: Ramp, say: Callable[..., None]
-) -> tuple[list[Trial], Trial, str | None]:
+def _measure(arguments: argparse.Namespace, ramp: Ramp, say: Callable[..., None]) -> _Findings:
     from sagemaker_tfs.tools.bench import summary
-    from sagemaker_tfs.tools.bench.tuning import Trial, serving
+    from sagemaker_tfs.tools.bench.tuning import Trial, may_try_openvino, serving
 
     variables, url = dict(arguments.env), arguments.url
     with ExitStack() as stack:
@@ -113,12 +123,13 @@ def _measure(
             running = serving(arguments.model, variables, arguments.verbose)
             url = stack.enter_context(running).url
         steps = ramp.run(invoke.invocations_url(url), bool(arguments.model), summary.printer(say))
-    return [trial := Trial(variables, steps)], trial, None
+    notes = []
+    if arguments.model and may_try_openvino(variables):
+        notes.append("OpenVINO is installed. Give --p99-ms to try it, and other settings")
+    return _Findings([trial := Trial(variables, steps)], trial, notes)
 
 
-def _tune(
-    arguments: argparse.Namespace, ramp: Ramp, say: Callable[..., None]
-) -> tuple[list[Trial], Trial, str | None]:
+def _tune(arguments: argparse.Namespace, ramp: Ramp, say: Callable[..., None]) -> _Findings:
     from sagemaker_tfs.tools.bench import summary
     from sagemaker_tfs.tools.bench.tuning import Tuner
     from sagemaker_tfs.tools.replay.comparison import Tolerance
@@ -126,7 +137,8 @@ def _tune(
     def announce(variables: Mapping[str, str]) -> None:
         if tuner.trials:
             say()
-        say(summary.env_options(variables))
+        is_repeat = any(trial.variables == variables for trial in tuner.trials)
+        say(summary.env_options(variables), *(["(the baseline again)"] if is_repeat else []))
 
     tuner = Tuner(
         arguments.model,
@@ -139,4 +151,4 @@ def _tune(
         summary.printer(say),
     )
     chosen = tuner.run()
-    return tuner.trials, chosen, tuner.batching
+    return _Findings(tuner.trials, chosen, tuner.notes, tuner.batching, tuner.openvino)

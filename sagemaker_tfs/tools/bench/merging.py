@@ -14,9 +14,10 @@ import requests
 from prometheus_client.parser import text_string_to_metric_families
 
 from sagemaker_tfs.errors import SetupError
+from sagemaker_tfs.tools.bench.agreement import described
 from sagemaker_tfs.tools.bench.load import Generator
 from sagemaker_tfs.tools.harness.client import Client, Response
-from sagemaker_tfs.tools.replay.comparison import Difference, Tolerance, compare
+from sagemaker_tfs.tools.replay.comparison import Tolerance, compare
 
 TOO_FEW_ROWS = (
     "it can be checked only on two or more different rows that are each answered alone; "
@@ -43,7 +44,7 @@ def objection(
     before = _batches(origin)
     for row, first in alone.items():
         if difference := compare(first, client.exchange(row, {}), tolerance).worst:
-            return f"the same row gets different answers even alone: {_described(difference)}"
+            return f"the same row gets different answers even alone: {described(difference)}"
     # A script may call several models, and make several rows of one.
     most_rows = dict(sorted(_batches(origin) - before))
     if not most_rows:
@@ -98,13 +99,8 @@ def _send_together(
     step = generator.for_rounds(connections, rounds, lambda *reply: replies.add(reply))
     for index, reply in sorted(replies):
         if difference := compare(expected[index], reply, tolerance).worst:
-            return f"merged answers differ from separate ones: {_described(difference)}"
+            return f"merged answers differ from separate ones: {described(difference)}"
     return f"requests failed when sent together, with {step.first_error}" if step.errors else None
-
-
-def _described(difference: Difference) -> str:
-    position = difference.position or "the reply"
-    return f"{position} was {difference.expected}, and then {difference.got}"
 
 
 def _batches(origin: str) -> _Batches:

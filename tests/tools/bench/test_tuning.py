@@ -10,12 +10,14 @@ import pytest
 
 from sagemaker_tfs.errors import SetupError
 from sagemaker_tfs.models import discovery
-from sagemaker_tfs.tools.bench import merging, rows, summary, tuning
+from sagemaker_tfs.tools.bench import agreement, merging, rows, summary, tuning
 from sagemaker_tfs.tools.bench.load import Step
 from sagemaker_tfs.tools.bench.ramp import Ramp
-from sagemaker_tfs.tools.bench.tuning import BATCH_SIZE, BATCHING, ENGINES, WORKERS
+from sagemaker_tfs.tools.bench.tuning import BATCH_SIZE, BATCHING, ENGINES, KIND, WORKERS
+from sagemaker_tfs.tools.harness.client import Response
 from sagemaker_tfs.tools.replay.comparison import Tolerance
 from tests.support.commands import run_here
+from tests.support.samples import export
 from tests.support.servers import ATTRIBUTES, Server, write
 
 ROWS = [b"1,2", b"3,5", b"-4,9"]
@@ -77,11 +79,12 @@ def test_batching_is_refused_without_proof(objection, signature, bodies, reason)
     assert re.search(reason, objection(signature, bodies))
 
 
-def test_a_model_that_mixes_rows_gets_no_batching(model, tmp_path):
+def test_a_model_that_mixes_rows_gets_no_batching(model, tmp_path, monkeypatch):
     request = write(tmp_path / "one.json", '{"instances": [[1, 2]]}')
     other = write(tmp_path / "other.json", '{"instances": [[3, 5]]}')
     fixed = ("--env", f"{WORKERS}=1", "--env", f"{ENGINES}=1", "--env", f"{BATCHING}=true")
     fixed += ("--env", "API_TOKEN=hunter2")
+    monkeypatch.setattr(tuning, "may_try_openvino", lambda _: False)
     quick = ("--p99-ms", 1e6, "--seconds", 0.1, "--connections", 2)
     result = run_here("bench", request, "--also", other, "--model", model, *fixed, *quick, "--json")
     found = json.loads(result.stdout)
@@ -127,7 +130,7 @@ def test_rows_are_sampled_from_the_whole_array():
 def tune(monkeypatch):
     """Search among made-up servers: `behaviour(variables)` gives a rate, a p99 and errors."""
 
-    def run(behaviour, objection=None, given=(), body=b"[1, 2]", models=()):
+    def run(behaviour, objection=None, given=(), body=b"[1, 2]", models=(), answer=None):
         def serving(_, env, *__):
             layout = SimpleNamespace(models=models)
             return nullcontext(SimpleNamespace(url=json.dumps(env), layout=layout))
@@ -139,6 +142,11 @@ def tune(monkeypatch):
                 step.latencies.add(p99 / 1000)
             return [step]
 
+        def answers(url, _, bodies):
+            return dict.fromkeys(bodies, answer(json.loads(url)))
+
+        monkeypatch.setattr(agreement, "answers", answers)
+        monkeypatch.setattr(tuning, "may_try_openvino", lambda _: bool(answer))
         monkeypatch.setattr(Ramp, "run", measure)
         monkeypatch.setattr(merging, "objection", lambda *_: objection)
         monkeypatch.setattr(
@@ -146,7 +154,7 @@ def tune(monkeypatch):
         )
         monkeypatch.setattr(tuning, "serving", serving)
         ramp = Ramp(body, {"Content-Type": "application/json"}, 1, 1, p99_ms=50)
-        tuner = tuning.Tuner(None, dict(given), ramp, [], Tolerance(), False, id, id)
+        run.tuner = tuner = tuning.Tuner(None, dict(given), ramp, [], Tolerance(), False, id, id)
         return tuner.run().variables, tuner.batching
 
     return run
@@ -189,6 +197,67 @@ def test_a_batch_size_that_fails_or_misses_the_budget_is_not_recommended(tune):
 
     chosen, batching = tune(behaviour)
     assert chosen[BATCHING] == "false" and batching.startswith("not recommended")
+
+
+@pytest.mark.parametrize(
+    "rates, workers, is_noisy",
+    [
+        ([100, 130, 101], "1", False),
+        ([100, 130, 125], "2", True),  # The machine became quiet.
+        ([125, 130, 100], "2", True),
+        ([100, 90, 125], "2", True),
+        ([100, 200, 125], "1", False),
+        ([100, 50, 125], "2", False),
+    ],
+)
+def test_a_gain_must_exceed_the_noise_of_the_baseline(tune, rates, workers, is_noisy):
+    rates = iter(rates)
+
+    def behaviour(env):
+        if env[WORKERS] == "4":
+            raise SetupError("out of memory")
+        return next(rates), 10, 0
+
+    assert tune(behaviour, given={ENGINES: "1", BATCHING: "false"})[0][WORKERS] == workers
+    assert (f"{WORKERS}=1 is within the noise" in "".join(tune.tuner.notes)) == is_noisy
+
+
+def reply(body, status=200):
+    return Response(status, body, "application/json")
+
+
+@pytest.mark.parametrize(
+    "default, other, rate, verdict",
+    [
+        (reply(b"[1.0]"), reply(b"[1.000001]"), 200, "recommended"),
+        (reply(b"[1.0]"), reply(b"[1.0]"), 102, "not recommended.*no clear gain"),
+        (reply(b"[1.0]"), reply(b"[1.01]"), 200, "not recommended: its answers differ"),
+        (reply(b"[1.0]"), reply(b"{}", 400), 200, "not recommended: it refuses"),
+        (reply(b"{}", 400), reply(b"[1.0]"), 200, "not recommended: it answers"),
+        (reply(b"[1.0]"), None, 200, "not recommended: the op Lgamma"),
+    ],
+)
+def test_openvino_must_agree_and_gain(tune, default, other, rate, verdict):
+    def answer(env):
+        if KIND in env and other is None:
+            raise SetupError("the op Lgamma")
+        return other if KIND in env else default
+
+    chosen, _ = tune(lambda env: (rate if KIND in env else 100, 10, 0), answer=answer)
+    assert re.match(verdict, tune.tuner.openvino)
+    assert (KIND in chosen) == (verdict == "recommended")
+
+
+def test_openvino_is_tried_on_a_real_model_unless_an_engine_is_given(tmp_path):
+    assert not tuning.may_try_openvino({KIND: "embedded"})
+    fixed = ("--env", f"{WORKERS}=1", "--env", f"{ENGINES}=1", "--env", f"{BATCHING}=false")
+    quick = ("--p99-ms", 1e6, "--seconds", 0.1, "--connections", 1, "--json")
+    export(tmp_path / "m/1", {"serving_default": (lambda x: x * 2, "float32", [None])})
+    request = write(tmp_path / "request.json", '{"instances": [1, 2]}')
+    result = run_here("bench", request, "--model", tmp_path / "m", *fixed, *quick)
+    found = json.loads(result.stdout)
+    assert "agreed with the default engine's" in found["openvino"]
+    assert [trial["env"].get(KIND) for trial in found["trials"]] == [None, "openvino", None]
 
 
 def test_a_model_with_state_keeps_one_engine(tune, tmp_path):
