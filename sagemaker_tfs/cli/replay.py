@@ -27,8 +27,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     target("--endpoint", metavar="NAME", help="a SageMaker endpoint")
     target("--model", type=Path, metavar="DIR", help="a model to serve meanwhile, as for serve")
     add("--against", metavar="URL", help="a server whose replies replace the recorded ones")
+    add(
+        "--against-attributes",
+        type=_attributes,
+        metavar="ATTRIBUTES",
+        help="ask for the expected replies with these, such as tfs-model-version=1",
+    )
     add("--json", action="store_true", help="print JSON")
-    add("--strict", action="store_true", help="exit with 2 if any record cannot be used")
+    add(
+        "--strict",
+        action=argparse.BooleanOptionalAction,
+        default=True,
+        help="exit with 2 if any record cannot be used, which is the default",
+    )
     add("--limit", type=deploy.count, metavar="N", help="read only the first N records")
     add("--in-flight", type=deploy.count, default=1, metavar="N", help="requests; default 1")
     add("--region", help="default: your AWS configuration's")
@@ -56,15 +67,22 @@ def _run(arguments: argparse.Namespace) -> int:
 
     tolerance = Tolerance(**options.tolerance_fields(arguments))
     target = shown_url(arguments.url or "") or str(arguments.endpoint or arguments.model)
-    tally = Tally(shown_url(arguments.against or "recorded"), target, tolerance)
+    source, attributes = shown_url(arguments.against or "recorded"), arguments.against_attributes
+    if attributes:
+        source = f"{source if arguments.against else target} with {attributes}"
+        target += f" with {arguments.attributes}" if arguments.attributes else ""
+    tally = Tally(source, target, tolerance)
     error, signalled = None, None
     try:
         _check(arguments)
         files = captures.find(arguments.captures, arguments.region)
         with ExitStack() as stack:
-            against = _over_http(arguments.against, arguments) if arguments.against else None
+            send = _target(arguments, stack)
+            against = send if attributes else None
+            if arguments.against and not _is_one_server(arguments):
+                against = _over_http(arguments.against, arguments)
             fields = options.request_fields(arguments)
-            replay = Replay(_target(arguments, stack), against, fields, tolerance, tally)
+            replay = Replay(send, against, fields, tolerance, tally, attributes)
             replay.run(files, arguments.in_flight, arguments.limit)
     except (SetupError, OSError) as cause:  # The report still shows what was found so far.
         error = str(cause)
@@ -86,10 +104,29 @@ def _check(arguments: argparse.Namespace) -> None:
     options.check_server(arguments)
     if "" in (arguments.url, arguments.endpoint, arguments.against, *arguments.captures):
         raise SetupError("expected a name or an address, got an empty one; is a variable unset?")
-    urls = [invoke.invocations_url(url) for url in (arguments.url, arguments.against) if url]
-    if len(urls) > len(set(urls)):
-        both = shown_url(urls[0])
+    is_one_server, attributes = _is_one_server(arguments), arguments.against_attributes
+    if is_one_server and not attributes:
+        both = shown_url(invoke.invocations_url(arguments.url))
         raise SetupError(f"--url and --against are both {both}, which would prove nothing")
+    if (
+        (is_one_server or not arguments.against)
+        and attributes
+        and attributes == arguments.attributes
+    ):
+        raise SetupError(
+            "--attributes and --against-attributes are equal, which would prove nothing"
+        )
+
+
+def _is_one_server(arguments: argparse.Namespace) -> bool:
+    urls = [invoke.invocations_url(url) for url in (arguments.url, arguments.against) if url]
+    return len(urls) > len(set(urls))
+
+
+def _attributes(text: str) -> str:
+    if not (text.strip() and text.isascii() and text.isprintable()):
+        raise argparse.ArgumentTypeError(f"expected visible ASCII characters, got {text!r}")
+    return text.strip()
 
 
 def _target(arguments: argparse.Namespace, stack: ExitStack) -> Send:

@@ -21,7 +21,12 @@ LONGEST_LINE = 128 * MEGABYTE  # well above an endpoint's largest request and re
 _TYPE_BY_ENCODING = {"CSV": "text/csv", "JSON": "application/json", "BASE64": ""}
 _NOT_UTF8 = re.compile("[\0\udc80-\udcff]")
 _BETWEEN_RECORDS = re.compile(r"[\s\ufeff]*")  # `cat` keeps each file's byte order mark.
+_MANIFEST = re.compile(rb'\s*\[\s*\{\s*"prefix"\s*:')
 _DECODER = json.JSONDecoder()
+_IS_MANIFEST = (
+    "the file is a Batch Transform job's capture, which only lists its files; "
+    "score those again with `sagemaker-tfs transform`"
+)
 
 
 class CaptureFile(NamedTuple):
@@ -104,10 +109,14 @@ def _in_s3(url: str, region: str | None) -> list[CaptureFile]:
 def read(file: CaptureFile, advance: Callable[[int], object]) -> Iterator[Record | Unusable]:
     """Call `advance` with the count of the file's bytes that have been read since the last call."""
     with file.open() as raw:
-        stream = cast(IO[bytes], gzip.GzipFile(fileobj=raw)) if files.is_gzip(file.name) else raw
+        unpacked = gzip.GzipFile(fileobj=raw) if files.is_gzip(file.name) else raw
+        stream = cast(io.BufferedReader, unpacked)
         text = io.TextIOWrapper(stream, "utf-8", "surrogateescape")
         number = position = 0
         try:
+            if _MANIFEST.match(stream.peek(256)):
+                yield Unusable(file.name, _IS_MANIFEST)
+                return
             while line := text.readline(LONGEST_LINE):
                 number += 1
                 place = f"{file.name}:{number}"

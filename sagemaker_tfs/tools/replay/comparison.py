@@ -12,7 +12,7 @@ import numpy as np
 from sagemaker_tfs.errors import listed, quoted
 from sagemaker_tfs.tensors.dtypes import Array
 from sagemaker_tfs.tools.harness.client import Response, media_type
-from sagemaker_tfs.tools.replay import values
+from sagemaker_tfs.tools.replay import top_classes, values
 from sagemaker_tfs.tools.replay.values import Path
 
 _NUMBERS = (int, float)  # These are matched by exact type, since True is not 1.
@@ -39,6 +39,10 @@ class Outcome:
     differing_values: int = 0
     shared_nans: int = 0
     as_bytes: bool = False
+    # This is the largest difference between two finite numbers, if any were compared. Integers
+    # count only in a reply with no floats, since beside scores they are classes or ids.
+    distance: float | None = None
+    changes_class: bool | None = None  # None if the replies show no classes
 
 
 def compare(expected: Response, got: Response, tolerance: Tolerance) -> Outcome:
@@ -49,7 +53,12 @@ def compare(expected: Response, got: Response, tolerance: Tolerance) -> Outcome:
     if reader := values.READERS.get(kind):
         try:
             walk = _Walk(reader, tolerance)
-            walk.visit(reader.read(expected.body), reader.read(got.body), ())
+            sides = reader.read(expected.body), reader.read(got.body)
+            walk.visit(*sides, ())
+            walk.outcome.distance = walk.distances.get(float, walk.distances.get(int))
+            before, after = map(top_classes.of_reply, sides)
+            if before and after:
+                walk.outcome.changes_class = before != after
             return walk.outcome
         except values.UNREADABLE:  # The body is not of its media type, so compare the bytes.
             pass
@@ -65,12 +74,15 @@ class _Walk:
         self._position = reader.position
         self._rtol, self._atol = tolerance
         self.outcome = Outcome()
+        self.distances: dict[type, float] = {}
 
     def visit(self, expected: Any, got: Any, path: Path) -> None:
         kind = type(expected)
         if kind in _NUMBERS and type(got) in _NUMBERS:
             if expected != got:  # Python compares an integer and a float exactly.
                 self._numbers(expected, got, path)
+            else:
+                self.distances.setdefault(int if kind is type(got) is int else float, 0.0)
         elif kind is not type(got):
             self._differ(path, _shown(expected), _shown(got))
         elif kind is values.Table and expected.separator != got.separator:
@@ -105,6 +117,7 @@ class _Walk:
             return
         size = abs(expected - got)
         size = float(size) if size < 1e308 else math.inf
+        self._measure(int if type(expected) is type(got) is int else float, size)
         # A class, a count or an id is right or wrong, even if one side writes it as 7.0.
         is_whole = int in (type(expected), type(got)) and expected % 1 == got % 1 == 0
         if is_whole or size == math.inf or size > self._atol + self._rtol * abs(expected):
@@ -125,6 +138,8 @@ class _Walk:
             if kinds <= set("ifc"):
                 wide = left.astype(np.result_type(left, np.float64))
                 sizes = np.nan_to_num(np.abs(wide - right), nan=np.inf, posinf=np.inf)
+                if (finite := sizes[np.isfinite(sizes)]).size:
+                    self._measure(int if kinds == {"i"} else float, float(finite.max()))
             if kinds == {"i"}:
                 sizes = np.maximum(sizes, 1)  # Large integers may differ but be equal as floats.
             elif kinds <= set("fc"):
@@ -143,6 +158,10 @@ class _Walk:
                 self._differ(where, _shown(pair[0]), _shown(pair[1]), size, int(wrong.sum()))
             else:
                 self._tolerate(where, *pair, size)
+
+    def _measure(self, kind: type, size: float) -> None:
+        if size < math.inf:
+            self.distances[kind] = max(size, self.distances.get(kind, 0.0))
 
     def _differ(
         self, path: Path, expected: str, got: str, size: float = math.inf, count: int = 1

@@ -1,5 +1,6 @@
 """Send each record to the server under test, and judge its reply."""
 
+import re
 import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -28,6 +29,7 @@ class Replay:
     overrides: Mapping[str, str]
     tolerance: Tolerance
     tally: Tally
+    against_attributes: str | None = None  # They replace the attributes for `against`.
 
     def run(self, files: Sequence[CaptureFile], in_flight: int, limit: int | None) -> None:
         with tqdm(
@@ -69,10 +71,13 @@ class Replay:
             "CustomAttributes": record.attributes,
             **self.overrides,
         }
-        fields = {name: value for name, value in fields.items() if value}
-        body = record.request.body
-        expected = self.against(body, fields) if self.against else Response(200, *recorded)
-        return expected, self.send(body, fields)
+        body, expected = record.request.body, Response(200, *recorded)
+        if self.against:
+            theirs = dict(fields)
+            if self.against_attributes is not None:
+                theirs["CustomAttributes"] = self.against_attributes
+            expected = self.against(body, _given(theirs))
+        return expected, self.send(body, _given(fields))
 
     def _judge(self, record: Record, replies: AsyncResult[_Pair]) -> None:
         try:
@@ -89,7 +94,26 @@ class Replay:
         elif not (expected.body or got.body):
             self.tally.unusable(Unusable(record.place, "both replies are empty"))
         else:
-            self.tally.compared(record, compare(expected, got, self.tolerance))
+            outcome = compare(expected, got, self.tolerance)
+            if not outcome.worst and self._is_one_version(expected, got):
+                reason = "one version gave both replies, which proves nothing"
+                self.tally.unusable(Unusable(record.place, reason, got.attributes))
+            else:
+                self.tally.compared(record, outcome)
+
+    def _is_one_version(self, expected: Response, got: Response) -> bool:
+        """A server that was asked for two versions may have been asked for its default twice."""
+        asked = (self.against_attributes or "") + self.overrides.get("CustomAttributes", "")
+        return (
+            self.against is self.send
+            and bool(re.search("tfs-model-(version|label)", asked, re.IGNORECASE))
+            and "tfs-model-version=" in got.attributes
+            and expected.attributes == got.attributes
+        )
+
+
+def _given(fields: Fields) -> Fields:
+    return {name: value for name, value in fields.items() if value}
 
 
 def _status(response: Response) -> str:

@@ -7,6 +7,16 @@ from sagemaker_tfs.tools.replay.tally import Report
 def as_text(report: Report) -> str:
     counts = (f"{report[name]:,} {name}" for name in ("agreed", "differed", "failed", "unusable"))
     lines = [f"{_many(report['records'], 'record')}: {', '.join(counts)}"]
+    if report["differed"] and (sizes := report["difference"]):
+        lines.append(
+            f"each record's largest difference: mean {sizes['mean']:.3g}, p95 {sizes['p95']:.3g}, "
+            f"over {_many(sizes['records'], 'record')}"
+        )
+    if (top := report["top_class"]) and (report["differed"] or top["changed"]):
+        share = f"{100 * top['share']:.3g}%"
+        lines.append(
+            f"top class changed: {top['changed']:,} of {_many(top['records'], 'record')} ({share})"
+        )
     tolerated = [report["largest_tolerated"]] if report["largest_tolerated"] else []
     for title, entries in (
         ("largest differences", report["differences"]),

@@ -1,7 +1,9 @@
 """What a replay has found so far. Its size does not grow with the capture."""
 
 import math
+from bisect import bisect_left
 from collections import Counter
+from itertools import accumulate
 from typing import Any
 
 from sagemaker_tfs.tools.harness.client import Response
@@ -24,6 +26,9 @@ class Tally:
         self._failures: list[Report] = []
         self._tolerated: Report | None = None
         self._shared_nans = self._as_bytes = 0
+        self._distances: Counter[float] = Counter()  # Three digits keep the keys few.
+        self._mean_distance = 0.0
+        self._class_changes: Counter[bool] = Counter()
 
     @property
     def counts(self) -> dict[str, int]:
@@ -48,6 +53,11 @@ class Tally:
         self._counts["differed" if outcome.worst else "agreed"] += 1
         self._shared_nans += outcome.shared_nans
         self._as_bytes += outcome.as_bytes
+        if (distance := outcome.distance) is not None:
+            self._distances[float(f"{distance:.3g}")] += 1
+            self._mean_distance += (distance - self._mean_distance) / self._distances.total()
+        if outcome.changes_class is not None:
+            self._class_changes[outcome.changes_class] += 1
         if worst := outcome.worst:
             entry = _entry(record, worst) | {"differing_values": outcome.differing_values}
             self._largest.append((worst.size, entry))
@@ -68,7 +78,8 @@ class Tally:
             if "no endpointOutput" in error:
                 error += "; capture replies too, or compare two servers with --against"
         if not error and is_strict and unusable and not differs:
-            error = f"{unusable:,} of {counts.total():,} records could not be used (--strict)"
+            error = f"{unusable:,} of {counts.total():,} records could not be used"
+            error += "; --no-strict allows that"
         return {
             "result": "error" if error else "differed" if differs else "agreed",
             "error": error,
@@ -78,6 +89,8 @@ class Tally:
             **self._tolerance._asdict(),
             "compared_as_bytes": self._as_bytes,
             "nan_on_both_sides": self._shared_nans,
+            "difference": self._difference(),
+            "top_class": self._top_class(),
             "differences": [entry for _, entry in self._largest],
             "failures": self._failures,
             "largest_tolerated": self._tolerated,
@@ -91,6 +104,20 @@ class Tally:
                 for side, times in self._latencies.items()
             },
         }
+
+    def _difference(self) -> Report | None:
+        if not (records := self._distances.total()):
+            return None
+        sizes = sorted(self._distances)
+        ranks = list(accumulate(self._distances[size] for size in sizes))
+        p95 = sizes[bisect_left(ranks, math.ceil(records * 95 / 100))]
+        return {"records": records, "mean": self._mean_distance, "p95": p95}
+
+    def _top_class(self) -> Report | None:
+        if not (records := self._class_changes.total()):
+            return None
+        changed = self._class_changes[True]
+        return {"records": records, "changed": changed, "share": changed / records}
 
 
 def _entry(record: Record, difference: Difference) -> Report:

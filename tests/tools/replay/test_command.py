@@ -120,16 +120,44 @@ def test_an_unusable_record_is_counted(replay, server, tmp_path, bad, reason):
     bad = bad.encode() if isinstance(bad, str) else bad
     alone = replay(bad)
     assert counts(alone) == ("error", 0, 0, 0, 1) and reason in alone["error"]
-    assert counts(replay(GOOD.encode() + bad, "--strict")) == ("error", 1, 0, 0, 1)
+    assert counts(replay(GOOD.encode() + bad)) == ("error", 1, 0, 0, 1)
     assert replay(GOOD.encode() + bad)["unusable_reasons"][0]["first"].endswith(":2")
-    result = run_here("replay", tmp_path, "--url", server.url)
+    result = run_here("replay", tmp_path, "--url", server.url, "--no-strict")
     assert result.returncode == 0 and reason in result.stdout
     assert last_line(result.stdout) == "1 record agreed, but 1 could not be compared"
 
 
+@pytest.mark.parametrize("indent", [None, 2])
+def test_a_jobs_capture_is_named(replay, indent):
+    found = replay(json.dumps([{"prefix": "s3://models/in/"}, "a.csv"], indent=indent))
+    assert counts(found) == ("error", 0, 0, 0, 1) and "Batch Transform" in found["error"]
+
+
+def test_two_versions_on_one_server(replay, server):
+    inputs, old = record('{"instances": [[2]]}', None) * 2, "tfs-model-version=1"
+    for more in ((), ("--against", server.url), ("--attributes", "tfs-model-version=2")):
+        found = replay(inputs, "--against-attributes", old, *more)
+        assert counts(found) == ("differed", 0, 2, 0, 0)
+        assert (found["differences"][0]["expected"], found["top_class"]) == ("3.0", None)
+        assert found["difference"] == {"records": 2, "mean": 1, "p95": 1}
+    assert "are equal" in replay(inputs, "--against-attributes", old, "--attributes", old)["error"]
+    found = replay(inputs, "--against-attributes", "tfs-model-version=2")
+    assert "one version gave both" in found["error"]
+
+
+def test_how_far_a_retrained_model_has_moved(mirror, tmp_path):
+    def scores(first):
+        return json.dumps({"predictions": [{"id": int(first * 1000), "p": [first, 0.905]}]})
+
+    text = "".join(record(scores(n / 100), scores(0.0)) for n in range(1, 101))
+    shown = run_here("replay", write(tmp_path / "c.jsonl", text), "--url", mirror).stdout
+    assert "largest difference: mean 0.505, p95 0.95, over 100 records" in shown
+    assert "top class changed: 10 of 100 records (10%)" in shown
+
+
 def test_a_line_that_is_too_long(replay, monkeypatch):
     monkeypatch.setattr(captures, "LONGEST_LINE", 1000)
-    assert counts(replay(GOOD + "x" * 5000 + "\n" + GOOD)) == ("agreed", 2, 0, 0, 1)
+    assert counts(replay(GOOD + "x" * 5000 + "\n" + GOOD)) == ("error", 2, 0, 0, 1)
 
 
 @pytest.mark.parametrize("between", ["\r\n", "\r", "\n\n \n", "", "\n\ufeff"])
@@ -150,7 +178,7 @@ def test_folders(server, tmp_path):
     write(tmp_path / "AllTraffic/2026/01/05/09/a.jsonl", GOOD)
     write(tmp_path / ".DS_Store", "litter")
     (tmp_path / "b.JSONL.GZ").write_bytes(packed := gzip.compress(GOOD.encode() * 2))
-    assert counts(report(tmp_path, "--url", server.url)) == ("agreed", 3, 0, 0, 1)
+    assert counts(report(tmp_path, "--url", server.url)) == ("error", 3, 0, 0, 1)
     (tmp_path / "b.JSONL.GZ").write_bytes(packed[:-12])
     assert "cannot read" in report(tmp_path, "--url", server.url)["error"]
 

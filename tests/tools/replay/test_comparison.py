@@ -135,3 +135,60 @@ def test_content_types():
 def test_a_pickle_is_never_loaded():
     sides = (np.array([value], object) for value in (1.0, 1.0000001))
     assert outcome(NPY, *sides).as_bytes
+
+
+def ranking(first, second):
+    return f'[[{{"label": "{first}", "score": 0.9}}, {{"label": "{second}", "score": 0.1}}]]'
+
+
+@pytest.mark.parametrize(
+    "kind, expected, got, changes",
+    [
+        (JSON, '{"predictions": [[0.9, 0.1]]}', '{"predictions": [[0.6, 0.4]]}', False),
+        (JSON, '{"outputs": [[9, 1], [1, 2]]}', '{"outputs": [[9, 1], [2, 1]]}', True),
+        (JSON, '{"predictions": [0.9, 0.1]}', '{"predictions": [0.1, 0.9]}', None),
+        (JSON, '{"predictions": [[0.9], [0.1]]}', '{"predictions": [[0.1], [0.9]]}', None),
+        (JSON, '[{"a": [1, 2], "b": [1, 2]}]', '[{"a": [2, 1], "b": [1, 2]}]', None),
+        (JSON, '[{"a": [1, 2], "logits": [1, 2]}]', '[{"a": [2, 1], "logits": [1, 3]}]', False),
+        (
+            JSON,
+            '{"outputs": {"p": [[1, 2]], "n": [1]}}',
+            '{"outputs": {"p": [[2, 1]], "n": [1]}}',
+            True,
+        ),
+        (JSON, ranking("cat", "dog"), ranking("dog", "cat"), True),
+        (JSON, ranking("cat", "dog"), ranking("cat", "fox"), False),
+        (JSON, '{"results": [[["a", 1], ["b", 2]]]}', '{"results": [[["a", 3], ["b", 2]]]}', True),
+        (LINES, '{"label": "a"}\n{"label": "b"}', '{"label": "a"}\n{"label": "a"}', True),
+        (LINES, "[0.1, 0.9]", "[0.2, 0.8]", False),
+        (CSV, "7,0.9,0.1", "7,0.1,0.9", True),
+        (CSV, "0.9,0.1,setosa", "0.8,0.2,setosa", False),
+        (CSV, "-1.5,2.5", "3.5,2.5", True),
+        (CSV, "7,cat,0.9,dog,0.1", "7,dog,0.9,cat,0.1", True),
+        (CSV, "7,3.5", "7,9.5", None),
+        (NPY, np.array([[0.1, 0.9]]), np.array([[0.9, 0.1]]), True),
+        (NPY, np.array([0.1, 0.9]), np.array([0.9, 0.1]), None),
+        (
+            NPZ,
+            {"y.label": [["a", "b"]], "y.score": [[0.9, 0.1]]},
+            {"y.label": [["b", "a"]], "y.score": [[0.9, 0.1]]},
+            True,
+        ),
+    ],
+)
+def test_the_top_class(kind, expected, got, changes):
+    assert outcome(kind, expected, got).changes_class is changes
+
+
+@pytest.mark.parametrize(
+    "kind, expected, got, distance",
+    [
+        (JSON, "[1, 0.5, NaN]", "[9, 0.75, 1.0]", 0.25),
+        (JSON, "[1, 2]", "[1, 5]", 3),
+        (JSON, '["a"]', '["b"]', None),
+        (NPY, np.array([0.5, np.inf]), np.array([0.75, 1]), 0.25),
+        (NPY, np.array([1, 2]), np.array([1, 2]), 0),
+    ],
+)
+def test_the_distance(kind, expected, got, distance):
+    assert outcome(kind, expected, got).distance == distance
