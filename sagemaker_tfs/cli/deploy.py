@@ -1,5 +1,7 @@
 """Upload a model and create or update a SageMaker endpoint."""
 
+from __future__ import annotations
+
 import argparse
 import dataclasses
 import json
@@ -8,21 +10,33 @@ import re
 import signal
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from sagemaker_tfs import settings
 from sagemaker_tfs.cli import package
-from sagemaker_tfs.errors import SetupError
+from sagemaker_tfs.errors import SetupError, printable
 from sagemaker_tfs.tools.aws.options import DeployOptions
 from sagemaker_tfs.tools.aws.plan import Plan
+
+if TYPE_CHECKING:
+    from sagemaker_tfs.tools.aws.api import Api
+    from sagemaker_tfs.tools.aws.deployment import Deployment
 
 _SERVERLESS_MB = range(1024, 6145, 1024)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = "An update keeps whatever you do not name, except the environment."
+    parser.epilog = "An update keeps whatever you do not name."
     add = parser.add_argument
-    add("model", metavar="MODEL", help="a folder, a model.tar.gz, or an s3:// archive or prefix/")
+    add(
+        "model",
+        nargs="?",
+        type=_text,
+        metavar="MODEL",
+        help="a folder, a model.tar.gz, or an s3:// archive or prefix/; default: the live one",
+    )
     add("--name", required=True, help="the endpoint's name")
     add("--image", type=_text, help="the image's URI in ECR; default: the live one")
     add("--role", type=_text, help="the execution role's ARN or name; default: the live one")
@@ -30,7 +44,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--variant", type=_text, metavar="NAME", help="the one to update, if there are several")
     add("--multi-model", action="store_true", help="MODEL holds one folder or archive per model")
     add("--env", type=variable, action="append", default=[], metavar="K=V", help="repeatable")
-    add("--keep-env", action="store_true", help="add --env to the live variables")
+    add("--unset-env", type=_name, action="append", default=[], metavar="K", help="repeatable")
+    add(
+        "--keep-env",
+        action=argparse.BooleanOptionalAction,
+        default=True,
+        help="add --env to the live variables, which is the default, or replace them",
+    )
     add("--tag", type=_tag, action="append", default=[], metavar="K=V", help="repeatable")
     add("--region", help="default: your AWS configuration's")
     add("--dry-run", action="store_true", help="print the requests and change nothing")
@@ -49,7 +69,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--kms-key", type=_text, metavar="KEY", help="encrypts the instances' volumes")
     add = parser.add_argument_group("watching").add_argument
     add("--capture", type=s3_url, metavar="S3_URL", help="store requests and replies here")
-    add("--metrics", action="store_true", help="have SageMaker send /metrics to CloudWatch")
+    add(
+        "--metrics",
+        action=argparse.BooleanOptionalAction,
+        help="have SageMaker send /metrics to CloudWatch",
+    )
     add("--canary", type=_percent, metavar="PERCENT", help="try an update on this share first")
     add(
         "--alarm",
@@ -68,34 +92,19 @@ def run(arguments: argparse.Namespace) -> None:
     given.update(env=dict(arguments.env), tag=dict(arguments.tag))
     options = DeployOptions(**given)
     options.check()
-    settings.load(settings.Variables(options.env))  # a bad setting fails before the upload
-    from sagemaker_tfs.tools.aws import difference
     from sagemaker_tfs.tools.aws.api import Api
     from sagemaker_tfs.tools.aws.preparing import prepare
-    from sagemaker_tfs.tools.aws.rollout import Rollout
     from sagemaker_tfs.tools.aws.session import open_session
 
     session = open_session(arguments.region)
     # A dry run without a network should say so soon.
     api = Api(session, attempts=2) if arguments.dry_run else Api(session)
     with tempfile.TemporaryDirectory() as scratch:
-        deployment, knows_live = prepare(
-            api,
-            options,
-            uploads=not arguments.model.startswith("s3://"),
-            add_model=lambda plan: add_model(plan, arguments.model, Path(scratch)),
-            dry_run=arguments.dry_run,
-        )
-        lines = difference.lines(deployment.old, deployment.new)
-        heading = f"{'Changes to' if deployment.live else 'The new endpoint'} {options.name}:"
-        print(heading, *lines or ["none, but new containers"], sep="\n  ", file=sys.stderr)
-        if arguments.dry_run:
-            print(json.dumps(deployment.printable(knows_live), indent=2))
-            return
-        for number in (signal.SIGTERM, signal.SIGHUP):  # undo, as after Ctrl-C
-            if signal.getsignal(number) is signal.SIG_DFL:
-                signal.signal(number, signal.default_int_handler)
-        Rollout(api, deployment).run()
+        add = partial(add_model, scratch=Path(scratch))
+        deployment, knows_live = prepare(api, options, arguments.model, add, arguments.dry_run)
+        roll_out(api, deployment, arguments.dry_run, knows_live)
+    if arguments.dry_run:
+        return
     plan = deployment.plan
     target = (
         f" --target-model {plan.archives[0].name}" if plan.multi_model and plan.archives else ""
@@ -105,18 +114,35 @@ def run(arguments: argparse.Namespace) -> None:
     )
 
 
+def roll_out(api: Api, deployment: Deployment, dry_run: bool, knows_live: bool = True) -> None:
+    """Print the difference, and then send the requests or, for a dry run, print them."""
+    from sagemaker_tfs.tools.aws import difference
+    from sagemaker_tfs.tools.aws.rollout import Rollout
+
+    lines = difference.lines(deployment.old, deployment.new) or ["none, but new containers"]
+    heading = f"{'Changes to' if deployment.live else 'The new endpoint'} {deployment.plan.name}:"
+    print(heading, *map(printable, lines), sep="\n  ", file=sys.stderr)
+    if dry_run:
+        print(json.dumps(deployment.printable(knows_live), indent=2))
+        return
+    for number in (signal.SIGTERM, signal.SIGHUP):  # undo, as after Ctrl-C
+        if signal.getsignal(number) is signal.SIG_DFL:
+            signal.signal(number, signal.default_int_handler)
+    Rollout(api, deployment).run()
+
+
 def add_model(plan: Plan, model: str, scratch: Path) -> None:
     if model.startswith("s3://"):
         plan.uploaded_url = model
     else:
-        plan.archives = _archives(Path(model), scratch, plan.multi_model)
+        plan.archives = _archives(Path(model), scratch, plan)
 
 
-def _archives(path: Path, scratch: Path, multi_model: bool) -> list[Path]:
+def _archives(path: Path, scratch: Path, plan: Plan) -> list[Path]:
     from sagemaker_tfs.models import discovery
     from sagemaker_tfs.tools.aws import packaging
 
-    sources = [path]
+    sources, multi_model = [path], plan.multi_model
     if multi_model and path.is_dir():
         layout = discovery.scan(path)
         if not any(model.path == layout.root for model in layout.models):
@@ -135,11 +161,16 @@ def _archives(path: Path, scratch: Path, multi_model: bool) -> list[Path]:
                 layout = discovery.scan_path(source, Path(unpacked), limit)
                 packaging.check(layout)
                 package.check_script(layout.root / "code")
+                listing = packaging.online_requirements(layout.root / "code")
             archives.append(source)
         else:
             name = Path(os.path.abspath(source)).name if multi_model else "model"
             archives.append(scratch / f"{name}.tar.gz")
-            package.write(source, archives[-1])
+            shares_script = "SAGEMAKER_MULTI_MODEL_UNIVERSAL_BUCKET" in plan.environment
+            package.write(source, archives[-1], shares_script=shares_script)
+            listing = packaging.online_requirements(source / "code")
+        if listing:
+            plan.online_requirements.append(f"code/{listing} in {source}")
     if len({archive.name for archive in archives}) < len(archives):
         raise SetupError(f"{path} holds a folder and an archive of the same name; remove one")
     return archives
@@ -169,6 +200,12 @@ def _text(text: str) -> str:
     if not text.strip():
         raise argparse.ArgumentTypeError("expected a value, got an empty one")
     return text
+
+
+def _name(text: str) -> str:
+    if "=" in text:
+        raise argparse.ArgumentTypeError("expected a variable's name alone, got NAME=VALUE")
+    return _text(text)
 
 
 def _tag(text: str) -> tuple[str, str]:

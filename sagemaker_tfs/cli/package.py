@@ -32,13 +32,15 @@ def check_script(code: Path) -> None:
             raise SetupError(syntax.errors[0])
 
 
-def write(model_dir: Path, output: Path, code: Path | None = None) -> None:
+def write(
+    model_dir: Path, output: Path, code: Path | None = None, shares_script: bool = False
+) -> None:
     from sagemaker_tfs.models import discovery, script_files
     from sagemaker_tfs.tools.aws import packaging
 
     layout = discovery.scan(model_dir)
     check_script(code or layout.root / "code")
-    packaging.package(layout, output, code)
+    packaging.package(layout, output, code, shares_script)
     program = os.environ.get("SAGEMAKER_PROGRAM")
     script = script_files.find(layout.root / "code", program)
     for warning in layout.warnings + ([] if code else script_files.strays(layout, script, program)):

@@ -5,6 +5,7 @@ fields every few months, and an update must not lose them, so here botocore only
 """
 
 import json
+import logging
 from collections.abc import Iterator
 from typing import Any
 
@@ -17,6 +18,8 @@ from sagemaker_tfs.errors import SetupError
 from sagemaker_tfs.tools.aws import shapes
 from sagemaker_tfs.tools.aws.plan import Request
 from sagemaker_tfs.tools.aws.session import is_missing
+
+log = logging.getLogger(__name__)
 
 
 class Api:
@@ -59,6 +62,7 @@ class Api:
             config = self._config.merge(Config(parameter_validation=False))
             client = self.session.client(service, config=config)
             client.meta.events.register("before-call", self._replace_body)
+            client.meta.events.register("request-created", _log_retry)
             client.meta.events.register("after-call", _keep_whole_reply)
             self._clients[service] = client
         return self._clients[service]
@@ -67,6 +71,12 @@ class Api:
         if "json" not in (sent := params["headers"].get("Content-Type", "")):
             raise SetupError(f"expected botocore to speak JSON to SageMaker, got {sent!r}")
         params["body"] = self._body
+
+
+def _log_retry(request: Any, operation_name: str, **_: object) -> None:
+    """botocore's retries can take a minute in all."""
+    if (attempt := request.context.get("retries", {}).get("attempt", 1)) > 1:
+        log.info("%s did not succeed; making attempt %d", operation_name, attempt)
 
 
 def _keep_whole_reply(http_response: Any, parsed: dict[str, Any], **_: object) -> None:

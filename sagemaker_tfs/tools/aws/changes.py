@@ -4,11 +4,11 @@ import copy
 import logging
 import re
 
-from sagemaker_tfs.errors import SetupError
+from sagemaker_tfs.errors import SetupError, listed
 from sagemaker_tfs.tools.aws import scaling
 from sagemaker_tfs.tools.aws.options import DeployOptions
 from sagemaker_tfs.tools.aws.plan import Plan, Request
-from sagemaker_tfs.tools.aws.setup import Setup, tag_list, tag_map
+from sagemaker_tfs.tools.aws.setup import OBSERVABILITY, Setup, tag_list, tag_map
 
 log = logging.getLogger(__name__)
 ASYNC_SECONDS = 3600  # the longest that SageMaker lets an async request run
@@ -25,12 +25,12 @@ _AMI = "InferenceAmiVersion"
 _OLD_DRIVER_FAMILIES = ("ml.g4dn.", "ml.g5.", "ml.p4d.", "ml.p4de.")
 _CUDA_12_AMI = "al2-ami-sagemaker-inference-gpu-2"
 # These families have local storage, and SageMaker refuses a volume's size for them.
-_OWN_DISK = re.compile(r"ml\.(\w*d|g5|g6|p5|trn1)")
+_OWN_DISK = re.compile(r"ml\.(\w*d|g5|g6|g7|p5|p6|trn1|trn2)")
 _CONCURRENCY = 5
 _BAKING_SECONDS = 600
 
 
-def model_plan(options: DeployOptions, live: Setup | None, uploads: bool) -> Plan:
+def model_plan(options: DeployOptions, live: Setup | None, model: str | None) -> Plan:
     """Fill in the image, role and bucket from the live model."""
     image, role, bucket = options.image, options.role, options.bucket
     if live:
@@ -38,7 +38,15 @@ def model_plan(options: DeployOptions, live: Setup | None, uploads: bool) -> Pla
         role = role or live.model.get("ExecutionRoleArn")
         if not bucket and live.model_url.startswith("s3://"):
             bucket = live.model_url.split("/")[2]
-    given = {"--image": image, "--role": role, "--bucket": bucket or not uploads}
+    keeps_model = bool(live and model is None)
+    if live and keeps_model and options.multi_model and not live.is_multi_model:
+        raise SetupError(f"expected MODEL with --multi-model, since {options.name} has one model")
+    given = {
+        "MODEL": model or keeps_model,
+        "--image": image or keeps_model,  # A model package names its own.
+        "--role": role,
+        "--bucket": bucket or not model or model.startswith("s3://"),
+    }
     if missing := " and ".join(option for option, value in given.items() if not value):
         reason = "the live model has none" if live else f"found no live endpoint {options.name!r}"
         raise SetupError(f"expected {missing}: {reason} to copy from")
@@ -48,14 +56,18 @@ def model_plan(options: DeployOptions, live: Setup | None, uploads: bool) -> Pla
         role or "",
         (bucket or "").removeprefix("s3://").rstrip("/"),
         multi_model=options.multi_model or bool(live and live.is_multi_model),
+        environment=_variables(live.environment if live else {}, options),
     )
 
 
 def apply(options: DeployOptions, plan: Plan, live: Setup | None) -> Setup:
     new = copy.deepcopy(live) if live else _blank(options.variant or "AllTraffic")
-    new.model["ModelName"] = new.variant["ModelName"] = plan.resource_name
-    new.config["EndpointConfigName"] = plan.resource_name
-    _set_model(new, plan)
+    rename(new, plan)
+    new.model["ExecutionRoleArn"] = plan.role
+    if plan.image:
+        new.container["Image"] = plan.image
+    if plan.archives or plan.uploaded_url:
+        _set_files(new.container, plan)
     _set_capacity(new, options, is_new=live is None)
     _set_network(new.model, options)
     _set_outputs(new, options)
@@ -67,11 +79,14 @@ def apply(options: DeployOptions, plan: Plan, live: Setup | None) -> Setup:
     new.scaling = scaling.wanted(new.scaling, options, new.variant, new.is_async)
     if live:
         new.guardrails = _guardrails(new.guardrails, options)
-        if new.is_async and not live.is_async:
-            log.warning("an async endpoint refuses InvokeEndpoint, so its clients must change")
     elif options.canary or options.alarm:
         log.warning("--canary and --alarm do nothing for a new endpoint, which has no traffic yet")
     return new
+
+
+def rename(new: Setup, plan: Plan) -> None:
+    new.model["ModelName"] = new.variant["ModelName"] = plan.resource_name
+    new.config["EndpointConfigName"] = plan.resource_name
 
 
 def _blank(variant: str) -> Setup:
@@ -82,9 +97,7 @@ def _blank(variant: str) -> Setup:
     return new
 
 
-def _set_model(new: Setup, plan: Plan) -> None:
-    container = new.container
-    new.model["ExecutionRoleArn"], container["Image"] = plan.role, plan.image
+def _set_files(container: Request, plan: Plan) -> None:
     if plan.multi_model:
         container["Mode"] = "MultiModel"
     # A model package is another way to name the image and the data.
@@ -115,6 +128,8 @@ def _set_capacity(new: Setup, options: DeployOptions, is_new: bool) -> None:
     elif new.is_serverless and options.instance_type:
         log.warning("%s will have instances, and can never be serverless again", options.name)
         del variant["ServerlessConfig"]
+        # SageMaker refuses this change to a variant that keeps its name.
+        new.variant_name = variant["VariantName"] = f"{new.variant_name[:53].rstrip('-')}-instances"
     if new.is_serverless:
         if flags := options.for_instances():
             raise SetupError(
@@ -195,8 +210,10 @@ def _set_outputs(new: Setup, options: DeployOptions) -> None:
         }
         capture = config.setdefault("DataCaptureConfig", usual_capture)
         capture.update(EnableCapture=True, DestinationS3Uri=options.capture)
+    new.state_observability()
+    if options.metrics or (options.metrics is False and "MetricsConfig" in config):
+        config.setdefault("MetricsConfig", {})[OBSERVABILITY] = options.metrics
     if options.metrics:
-        config.setdefault("MetricsConfig", {})["EnableDetailedObservability"] = True
         scraping = {"MetricsEndpoints": [{"MetricsEndpointPath": "/metrics"}]}
         new.container.setdefault("ContainerMetricsConfig", scraping)
 
@@ -205,20 +222,32 @@ def _failures(output_url: str) -> str:
     return output_url.rstrip("/") + "/failures"
 
 
+def _variables(old: dict[str, str], options: DeployOptions) -> dict[str, str]:
+    kept = old if options.keep_env else {}
+    return {
+        name: value for name, value in kept.items() if name not in options.unset_env
+    } | options.env
+
+
 def _set_environment(new: Setup, options: DeployOptions) -> None:
     """The deadline and the load time are kept as long as the endpoint's matching settings are."""
-    old = new.environment
-    variables = (old if options.keep_env else {}) | options.env
+    live = new.environment
+    if unknown := set(options.unset_env) - live.keys():
+        log.warning("--unset-env names %s, which the endpoint does not have", listed(unknown))
+    old = {name: value for name, value in live.items() if name not in options.unset_env}
+    if new.is_async and _DEADLINES & options.env.keys() and old.get(DEADLINE) == str(ASYNC_SECONDS):
+        del old[DEADLINE]  # The default that we gave the endpoint would override theirs.
+    variables = _variables(old, options)
     if new.is_async and not _DEADLINES & variables.keys():
         variables |= {name: old[name] for name in old if name in _DEADLINES}
-        if options.async_output and not _DEADLINES & variables.keys():
+        if options.async_output and not _DEADLINES & (variables.keys() | options.unset_env):
             variables[DEADLINE] = str(ASYNC_SECONDS)
-    if LOAD_TIME not in options.env:
+    if LOAD_TIME not in (*options.env, *options.unset_env):
         if options.startup_timeout:
             variables[LOAD_TIME] = str(options.startup_timeout)
         elif _STARTUP in new.variant and LOAD_TIME in old:
             variables[LOAD_TIME] = old[LOAD_TIME]
-    if variables or old:
+    if variables or live:
         new.container["Environment"] = variables
 
 
@@ -248,3 +277,13 @@ def _guardrails(last: Request, options: DeployOptions) -> Request:
 def alarms(guardrails: Request) -> list[str]:
     rollback = guardrails.get("AutoRollbackConfiguration", {})
     return [alarm["AlarmName"] for alarm in rollback.get("Alarms", ())]
+
+
+def fewest_instances(guardrails: Request) -> int:
+    """A canary, or any other first step of an update, is at most half of the instances."""
+    routing = guardrails.get("BlueGreenUpdatePolicy", {}).get("TrafficRoutingConfiguration", {})
+    field = {"CANARY": "CanarySize", "LINEAR": "LinearStepSize"}.get(routing.get("Type"))
+    step = routing.get(field) or guardrails.get("RollingUpdatePolicy", {}).get("MaximumBatchSize")
+    if not step:
+        return 0
+    return 2 * int(step["Value"]) if step["Type"] == "INSTANCE_COUNT" else 2

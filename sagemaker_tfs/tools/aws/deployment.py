@@ -3,13 +3,14 @@
 import copy
 from dataclasses import dataclass
 
-from sagemaker_tfs.tools.aws import changes
+from sagemaker_tfs.tools.aws import changes, notes
 from sagemaker_tfs.tools.aws.options import DeployOptions
 from sagemaker_tfs.tools.aws.plan import Plan, Request
 from sagemaker_tfs.tools.aws.scaling import Scaling, Step
 from sagemaker_tfs.tools.aws.setup import Live, Setup, tag_list
 
 HIDDEN = "(the live value)"
+_MOST_TAGS = 50
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,7 @@ class Deployment:
     plan: Plan
     live: Live | None
     new: Setup
+    is_rollback: bool = False
 
     @classmethod
     def of(cls, options: DeployOptions, plan: Plan, live: Live | None) -> "Deployment":
@@ -42,8 +44,23 @@ class Deployment:
             return bool(self.new.variant["InitialInstanceCount"] != old)
         return bool(self.options.instances)
 
+    @property
+    def guardrails(self) -> Request:
+        """The fault that a rollback mends would set the alarms off, and so cancel the rollback."""
+        return {} if self.is_rollback else self.new.guardrails
+
+    @property
+    def copied_variables(self) -> list[str]:
+        """Name the variables whose values came from AWS, and not from the command line."""
+        old = self.old.environment if self.old else {}
+        return [
+            name
+            for name, value in self.new.environment.items()
+            if self.is_rollback or (old.get(name) == value and name not in self.options.env)
+        ]
+
     def steps(self) -> list[Step]:
-        steps = [("CreateModel", self.new.model), ("CreateEndpointConfig", self.new.config)]
+        steps = [("CreateModel", self.new.model), ("CreateEndpointConfig", self._tagged_config())]
         endpoint: Request = {
             "EndpointName": self.plan.name,
             "EndpointConfigName": self.plan.resource_name,
@@ -62,9 +79,22 @@ class Deployment:
             if self.resizes:
                 count = {"VariantPropertyType": "DesiredInstanceCount"}
                 endpoint["ExcludeRetainedVariantProperties"] = [count]
-        if self.new.guardrails:
-            endpoint["DeploymentConfig"] = self.new.guardrails
+        if self.guardrails:
+            endpoint["DeploymentConfig"] = self.guardrails
         return [*steps, ("UpdateEndpoint", endpoint), *self._scaling_steps()]
+
+    def _tagged_config(self) -> Request:
+        config, live = self.new.config, self.live
+        if live is None:
+            return config
+        previous = live.endpoint["EndpointConfigName"]
+        if live.image_digest:
+            previous += f" {live.setup.variant_name} {live.image_digest}"
+        noted = {notes.PREVIOUS: previous}
+        if self.new.guardrails != self.guardrails:
+            noted |= notes.of_guardrails(self.new.guardrails)
+        tags = [*config.get("Tags", ()), *tag_list(noted)]
+        return config | {"Tags": tags} if len(tags) <= _MOST_TAGS else config
 
     def _scaling_steps(self) -> list[Step]:
         old, new = self.old.scaling if self.old else None, self.new.scaling
@@ -76,12 +106,10 @@ class Deployment:
         return resizing + [("PutScalingPolicy", p) for p in new.policies if p not in old.policies]
 
     def printable(self, knows_live: bool) -> list[Request]:
-        """Variables that were copied from the live model may be secrets, so hide their values."""
+        """Variables that were copied may be secrets, so hide their values."""
         shown = copy.deepcopy(self)
-        copied = self.old.environment.items() if self.old else set()
-        for name, _ in self.new.environment.items() & copied:
-            if name not in self.options.env:
-                shown.new.container["Environment"][name] = HIDDEN
+        for name in self.copied_variables:
+            shown.new.container["Environment"][name] = HIDDEN
         names = {} if knows_live else {"CreateEndpoint": "CreateEndpoint or UpdateEndpoint"}
         steps = [{names.get(name, name): request} for name, request in shown.steps()]
         return [*self.plan.uploads(), *steps]

@@ -13,6 +13,7 @@ from botocore.exceptions import ClientError
 from sagemaker_tfs.errors import SetupError
 from sagemaker_tfs.tools.aws.changes import ASYNC_SECONDS
 from sagemaker_tfs.tools.aws.objects import split_url
+from sagemaker_tfs.tools.aws.progress import Progress
 from sagemaker_tfs.tools.aws.session import AWS_ERRORS, doing, is_missing
 
 log = logging.getLogger(__name__)
@@ -103,6 +104,7 @@ class Invoker:
         output, failure = queued["OutputLocation"], queued.get("FailureLocation")
         log.info("waiting for the reply at %s", output)
         deadline = time.monotonic() + wait
+        progress = Progress("the request")
         while (reply := _read(s3, output)) is None:
             if failure and (reason := _read(s3, failure)) is not None:
                 _remove(s3, url)
@@ -112,6 +114,7 @@ class Invoker:
                     "" if failure else ". The endpoint has no S3FailurePath, so it may have failed"
                 )
                 raise SetupError(f"no reply after {wait} s; it may yet come to {output}{hint}")
+            progress.show("queued or running")
             time.sleep(POLL_SECONDS)
         _remove(s3, url)
         return reply

@@ -12,6 +12,7 @@ import boto3
 from sagemaker_tfs.errors import SetupError
 from sagemaker_tfs.tools.aws.objects import sizes_under, split_url
 from sagemaker_tfs.tools.aws.plan import Plan, Request
+from sagemaker_tfs.tools.aws.progress import Progress
 from sagemaker_tfs.tools.aws.session import AWS_ERRORS, doing, role_arn
 from sagemaker_tfs.tools.aws.uploads import upload
 
@@ -128,7 +129,7 @@ class Jobs:
             )
 
     def _wait(self, name: str) -> dict[str, Any]:
-        shown, failures = None, 0
+        progress, failures = Progress(f"the job {name}"), 0
         while True:
             try:
                 state = self._sagemaker.describe_transform_job(TransformJobName=name)
@@ -138,8 +139,7 @@ class Jobs:
                 log.warning("cannot see the job %s: %s", name, error)
             else:
                 failures, status = 0, state["TransformJobStatus"]
-                if status != shown:
-                    log.info("the job %s is %s", name, shown := status)
+                progress.show(status)
                 if status not in _IN_PROGRESS:
                     return dict(state)
             time.sleep(POLL_SECONDS)

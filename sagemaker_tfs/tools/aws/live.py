@@ -5,13 +5,20 @@ import logging
 from botocore.exceptions import ClientError
 
 from sagemaker_tfs.errors import SetupError, listed
-from sagemaker_tfs.tools.aws import shapes
+from sagemaker_tfs.tools.aws import notes, shapes
 from sagemaker_tfs.tools.aws.api import Api
 from sagemaker_tfs.tools.aws.options import DeployOptions, is_reserved_tag
-from sagemaker_tfs.tools.aws.plan import Request
+from sagemaker_tfs.tools.aws.plan import Request, is_made_for
 from sagemaker_tfs.tools.aws.scaling import Scaling, resource_id
 from sagemaker_tfs.tools.aws.session import is_denied
-from sagemaker_tfs.tools.aws.setup import Live, Setup, tag_list, tag_map, variants
+from sagemaker_tfs.tools.aws.setup import (
+    OBSERVABILITY,
+    Live,
+    Setup,
+    tag_list,
+    tag_map,
+    variants,
+)
 
 log = logging.getLogger(__name__)
 IN_PROGRESS = ("Creating", "Updating", "SystemUpdating", "RollingBack")
@@ -21,50 +28,69 @@ def describe(api: Api, name: str) -> Request | None:
     return api.find("DescribeEndpoint", {"EndpointName": name})
 
 
+def require(api: Api, name: str) -> Request:
+    if (endpoint := describe(api, name)) is None:
+        raise SetupError(f"no endpoint named {name!r} in {api.session.region_name}")
+    return endpoint
+
+
 def read(api: Api, endpoint: Request, options: DeployOptions) -> Live:
     name = options.name
     if (status := endpoint["EndpointStatus"]) != "InService":
         is_busy = status in (*IN_PROGRESS, "Deleting")
         remedy = "wait for it" if is_busy else "repair or delete it first"
         raise SetupError(f"the endpoint {name} is {status}, not InService; {remedy}")
-    config = _copy(api, "EndpointConfig", endpoint["EndpointConfigName"])
+    remedy = "create it again, or deploy under another --name"
+    config = copy_of(api, "EndpointConfig", endpoint["EndpointConfigName"], remedy)
     _take_present_capacity(config, endpoint)
-    variant = _choose(config, options)
-    model = _copy(api, "Model", variant["ModelName"])
-    if (containers := len(model.get("Containers", ()))) > 1:
-        raise SetupError(
-            f"{name} is a pipeline or has several containers: its model has {containers}, "
-            "and deploy can update only a model with one"
-        )
-    setup = Setup(variant["VariantName"], model, config)
-    setup.guardrails = endpoint.get("LastDeploymentConfig", {})
+    is_ours = is_made_for(name, endpoint["EndpointConfigName"])
+    noted = notes.guardrails(tag_map(config.get("Tags", []))) if is_ours else {}
+    setup = setup_of(api, config, options, remedy)
+    setup.state_observability(endpoint.get("MetricsConfig", {}).get(OBSERVABILITY, False))
+    setup.guardrails = endpoint.get("LastDeploymentConfig") or noted
     if options.tag:  # an update leaves the endpoint's own tags alone
-        setup.tags = _tags(api, endpoint["EndpointArn"])
-    changes_type = options.instance_type not in (None, variant.get("InstanceType"))
+        setup.tags = tags_of(api, endpoint["EndpointArn"])
+    changes_type = options.instance_type not in (None, setup.instance_type)
     resource = resource_id(name, setup.variant_name)
     setup.scaling = _scaling(api, resource, changes_type, bool(options.max_instances))
-    source = setup.container.get("ModelDataSource", {}).get("S3DataSource", {})
-    if source and source.get("S3Uri") == setup.container.get("ModelDataUrl"):
-        del setup.container["ModelDataSource"]  # it only repeats the URL
     return Live(endpoint, setup)
 
 
-def _copy(api: Api, kind: str, name: str) -> Request:
+def setup_of(api: Api, config: Request, options: DeployOptions, remedy: str) -> Setup:
+    if tags := [tag for tag in config.pop("Tags", ()) if not tag["Key"].startswith(notes.PREFIX)]:
+        config["Tags"] = tags
+    variant = _choose(config, options)
+    model = copy_of(api, "Model", variant["ModelName"], remedy)
+    if (containers := len(model.get("Containers", ()))) > 1:
+        raise SetupError(
+            f"{options.name} is a pipeline or has several containers: its model has {containers}, "
+            "and deploy can update only a model with one"
+        )
+    setup = Setup(variant["VariantName"], model, config)
+    if setup.is_serverless:  # SageMaker describes a size here, but refuses to be given one.
+        variant.pop("VolumeSizeInGB", None)
+    source = setup.container.get("ModelDataSource", {}).get("S3DataSource", {})
+    if source and source.get("S3Uri") == setup.container.get("ModelDataUrl"):
+        del setup.container["ModelDataSource"]  # it only repeats the URL
+    return setup
+
+
+def copy_of(api: Api, kind: str, name: str, remedy: str) -> Request:
+    """Return the request that would create a model or a config again."""
     described = api.find(f"Describe{kind}", {f"{kind}Name": name})
     if described is None:
         raise SetupError(
-            f"the live endpoint's {kind} {name!r} was deleted, so its settings cannot be "
-            "carried over; create it again, or deploy under another --name"
+            f"the {kind} {name!r} was deleted, so its settings cannot be carried over; {remedy}"
         )
     request = shapes.as_request(described, f"Describe{kind}", f"Create{kind}")
     request.pop("Tags", None)
-    tags = _settable(_tags(api, described[f"{kind}Arn"]), name)
+    tags = _settable(tags_of(api, described[f"{kind}Arn"]), name)
     # An empty list or structure means that the field is unset, and Create would refuse it.
     request |= {"Tags": tag_list(tags)}
     return {field: value for field, value in request.items() if value not in ([], {})}
 
 
-def _tags(api: Api, arn: str) -> dict[str, str]:
+def tags_of(api: Api, arn: str) -> dict[str, str]:
     return tag_map(list(api.each("ListTags", {"ResourceArn": arn}, "Tags")))
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from sagemaker_tfs.errors import SetupError
+from sagemaker_tfs.errors import SetupError, listed
 from sagemaker_tfs.tools.aws.plan import check_name
 
 
@@ -17,7 +17,8 @@ class DeployOptions:
     bucket: str | None = None
     multi_model: bool = False
     env: dict[str, str] = field(default_factory=dict)
-    keep_env: bool = False
+    keep_env: bool = True
+    unset_env: list[str] = field(default_factory=list)
     instance_type: str | None = None
     instances: int | None = None
     max_instances: int | None = None
@@ -31,7 +32,7 @@ class DeployOptions:
     kms_key: str | None = None
     tag: dict[str, str] = field(default_factory=dict)
     capture: str | None = None
-    metrics: bool = False
+    metrics: bool | None = None
     canary: int | None = None
     alarm: list[str] = field(default_factory=list)
 
@@ -40,6 +41,8 @@ class DeployOptions:
         check_name(self.name)
         if self.serverless and (flags := self.for_instances()):
             raise SetupError(f"--serverless has no instances, so it cannot go with {flags}")
+        if both := self.env.keys() & self.unset_env:
+            raise SetupError(f"--env sets {listed(both)}, which --unset-env removes; give only one")
         if reserved := [key for key in self.tag if is_reserved_tag(key)]:
             raise SetupError(f"--tag cannot start with aws:, got {reserved[0]!r}")
 

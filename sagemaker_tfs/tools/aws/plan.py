@@ -22,9 +22,11 @@ def is_made_for(endpoint: str, resource: str) -> bool:
     return bool(re.fullmatch(re.escape(resource_prefix(endpoint)) + "[0-9a-f]{8}", resource))
 
 
-def check_name(name: str) -> None:
+def check_name(name: str, called: str = "--name") -> None:
     if not re.fullmatch(r"[A-Za-z0-9]([A-Za-z0-9-]{0,61}[A-Za-z0-9])?", name):
-        raise SetupError(f"--name must be up to 63 letters, digits and inner hyphens, got {name!r}")
+        raise SetupError(
+            f"{called} must be up to 63 letters, digits and inner hyphens, got {name!r}"
+        )
 
 
 @dataclass
@@ -39,6 +41,7 @@ class Plan:
     instances: int | None = None
     multi_model: bool = False
     environment: dict[str, str] = field(default_factory=dict)
+    online_requirements: list[str] = field(default_factory=list)  # those that pip must download
 
     def check(self) -> None:
         check_name(self.name)

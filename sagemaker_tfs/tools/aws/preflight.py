@@ -15,7 +15,6 @@ from sagemaker_tfs.tools.aws.deployment import Deployment
 from sagemaker_tfs.tools.aws.objects import sizes_under, split_url
 from sagemaker_tfs.tools.aws.plan import Request
 from sagemaker_tfs.tools.aws.session import AWS_ERRORS
-from sagemaker_tfs.tools.aws.setup import Live, variants
 
 log = logging.getLogger(__name__)
 MANIFEST_REMEDY = (
@@ -29,13 +28,13 @@ _ECR_IMAGE = re.compile(
 
 
 def check(api: Api, deployment: Deployment) -> None:
-    plan, old = deployment.plan, deployment.old
+    plan, old, new = deployment.plan, deployment.old, deployment.new
     with _if_allowed(f"the image {plan.image}"):
         _check_image(api, plan.image)
-    if plan.uploaded_url:
-        with _if_allowed(plan.url):
-            _check_files(api, plan.url, plan.multi_model)
-    if names := alarms(deployment.new.guardrails):
+    if not plan.archives and new.model_url.startswith("s3://"):
+        with _if_allowed(new.model_url):
+            _check_files(api, new.model_url, new.is_multi_model)
+    if names := alarms(deployment.guardrails):
         with _if_allowed("the alarms"):
             _check_alarms(api, names)
     if old and old.is_multi_model and old.model_url.startswith("s3://"):
@@ -51,16 +50,13 @@ def _if_allowed(what: str) -> Iterator[None]:
         log.warning("cannot check %s: %s", what, error)
 
 
-def running_image(api: Api, live: Live, image: str) -> str:
+def image_with(api: Api, image: str, digest: str) -> str:
     """SageMaker looks a tag up anew for each update, so use the digest if the tag has moved."""
-    for variant in variants(live.endpoint):
-        if variant["VariantName"] == live.setup.variant_name and variant.get("DeployedImages"):
-            running = str(variant["DeployedImages"][0].get("ResolvedImage", ""))
-            digest = running.partition("@")[2]
-            with suppress(*AWS_ERRORS):  # `check` warns of it
-                if digest and _look_up(api, image).get("imageDigest", digest) != digest:
-                    log.warning("%s has moved; name it with --image to run the newer one", image)
-                    return running
+    if digest and (parts := _ECR_IMAGE.fullmatch(image)):
+        with suppress(*AWS_ERRORS):  # `check` warns of it
+            if _look_up(api, image).get("imageDigest", digest) != digest:
+                log.warning("%s has moved; `deploy --image` would run the newer one", image)
+                return f"{image[: parts.end('repository')]}@{digest}"
     return image
 
 
@@ -128,10 +124,10 @@ def _check_alarms(api: Api, names: list[str]) -> None:
 
 
 def _name_lost_models(api: Api, deployment: Deployment, old_url: str) -> None:
-    plan = deployment.plan
-    if old_url == plan.url:
+    archives, url = deployment.plan.archives, deployment.new.model_url
+    if old_url == url:
         return
-    kept = _names(api, plan.url) if plan.uploaded_url else [path.name for path in plan.archives]
+    kept = [path.name for path in archives] or _names(api, url)
     old = {name for name in _names(api, old_url) if name.endswith(".tar.gz")}
     if lost := old - set(kept):
-        log.warning("the endpoint will no longer serve %s, which MODEL lacks", listed(lost))
+        log.warning("the endpoint will no longer serve %s, which its new files lack", listed(lost))

@@ -17,8 +17,8 @@ log = logging.getLogger(__name__)
 def prepare(
     api: Api,
     options: DeployOptions,
-    uploads: bool,
-    add_model: Callable[[Plan], None],
+    model: str | None,
+    add_model: Callable[[Plan, str], None],
     dry_run: bool,
 ) -> tuple[Deployment, bool]:
     """Return the deployment, and whether AWS answered. Only a dry run goes on if it did not."""
@@ -27,19 +27,20 @@ def prepare(
         with doing(f"read the live endpoint {options.name}"):
             endpoint = live.describe(api, options.name)
     except SetupError as error:
-        if not dry_run:
+        if not dry_run or not model:
             raise
         knows_live = False
         log.warning("%s. This shows a new endpoint; an update would send other requests", error)
     with doing(f"read the live endpoint {options.name}"):
         found = live.read(api, endpoint, options) if endpoint else None
-    plan = changes.model_plan(options, found.setup if found else None, uploads)
+    plan = changes.model_plan(options, found.setup if found else None, model)
     if found and not options.image:
-        plan.image = preflight.running_image(api, found, plan.image)
+        plan.image = preflight.image_with(api, plan.image, found.image_digest)
     if knows_live:
         with doing(f"find the role {plan.role}"):
             plan.role = role_arn(api.session, plan.role)
-    add_model(plan)
+    if model:
+        add_model(plan, model)
     deployment = Deployment.of(options, plan, found)
     rules.check(deployment, knows_role=knows_live or plan.role.startswith("arn:"))
     if knows_live:

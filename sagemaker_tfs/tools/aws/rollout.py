@@ -10,14 +10,16 @@ from functools import partial
 from botocore import xform_name
 from botocore.exceptions import ClientError
 
-from sagemaker_tfs.errors import SetupError
+from sagemaker_tfs.errors import SetupError, printable
 from sagemaker_tfs.tools.aws.api import Api
+from sagemaker_tfs.tools.aws.changes import fewest_instances
 from sagemaker_tfs.tools.aws.deployment import Deployment
 from sagemaker_tfs.tools.aws.live import IN_PROGRESS, describe
 from sagemaker_tfs.tools.aws.plan import Request
 from sagemaker_tfs.tools.aws.preflight import MANIFEST_REMEDY
+from sagemaker_tfs.tools.aws.progress import Progress
 from sagemaker_tfs.tools.aws.scaling import Scaling
-from sagemaker_tfs.tools.aws.session import AWS_ERRORS, doing, is_missing
+from sagemaker_tfs.tools.aws.session import AWS_ERRORS, doing, is_denied, is_missing
 from sagemaker_tfs.tools.aws.setup import Live, tag_list, variants
 from sagemaker_tfs.tools.aws.uploads import upload
 
@@ -46,7 +48,8 @@ class Rollout:
                 self._upload()
                 for operation, request in self._deployment.steps():
                     self._run_step(operation, request)
-        except BaseException:
+        except BaseException as cause:
+            self._explain_wait(cause)
             self._undo()
             raise
 
@@ -69,6 +72,12 @@ class Rollout:
         except ClientError as error:
             if undoing and _had_no_effect(error):  # the right to undo it may be missing too
                 self._undoing.pop()
+            untagged = self._deployment.new.config
+            if operation == "CreateEndpointConfig" and request != untagged and is_denied(error):
+                lost = "what it replaces, nor a rollback's canary and alarms"
+                log.warning("cannot tag the config, so it will not record %s: %s", lost, error)
+                self._run_step(operation, untagged)
+                return
             if "manifest media type" in str(error).lower():
                 raise SetupError(f"{error}; {MANIFEST_REMEDY}") from None
             raise
@@ -139,7 +148,8 @@ class Rollout:
 
     def _wait(self) -> Request | None:
         """Return the endpoint once no change is in progress."""
-        deadline, shown, failures, lagging = time.monotonic() + _LONGEST_WAIT, None, 0, 0
+        deadline, failures, lagging = time.monotonic() + _LONGEST_WAIT, 0, 0
+        progress = Progress(f"the endpoint {self._name}")
         while time.monotonic() < deadline:
             try:
                 state = describe(self._api, self._name)
@@ -151,23 +161,31 @@ class Rollout:
                 failures, status = 0, state["EndpointStatus"] if state else "gone"
                 if self._awaits_change and state == self._last_seen and lagging < _LAGGING_POLLS:
                     lagging += 1
+                    progress.show("unchanged")
                 elif status not in IN_PROGRESS:
-                    if self._awaits_change or shown:
-                        log.info("the endpoint %s is %s", self._name, status)
+                    if self._awaits_change or progress.status:
+                        progress.show(status)
                     self._awaits_change, self._last_seen = False, state
                     return state
-                elif status != shown:
-                    log.info("the endpoint %s is %s", self._name, shown := status)
+                else:
+                    progress.show(status)
             time.sleep(POLL_SECONDS)
-        raise SetupError(f"the endpoint {self._name} is {shown}; stopped waiting")
+        raise SetupError(f"the endpoint {self._name} is {progress.status}; stopped waiting")
 
-    def _undo(self) -> None:
-        if self._awaits_change:
+    def _explain_wait(self, cause: BaseException) -> None:
+        if not self._awaits_change:
+            return
+        if isinstance(cause, KeyboardInterrupt):
             log.warning(
                 "SageMaker cannot cancel its work on %s, so deploy will wait and then undo it. "
                 "Press Ctrl-C again to let it stand",
                 self._name,
             )
+        else:
+            log.warning("%s", printable(str(cause)))
+            log.warning("SageMaker may be changing %s all the same; waiting to undo it", self._name)
+
+    def _undo(self) -> None:
         while self._undoing:
             what, undo = self._undoing[-1]
             try:
@@ -214,7 +232,9 @@ class Rollout:
             request = {key: live.endpoint[key] for key in ("EndpointName", "EndpointConfigName")}
             if not live.setup.is_serverless:
                 request["RetainAllVariantProperties"] = True
-            if live.setup.guardrails:
+            count = self._deployment.new.variant.get("InitialInstanceCount", 0)
+            is_guarded = live.setup.guardrails and not self._deployment.is_rollback
+            if is_guarded and fewest_instances(live.setup.guardrails) <= count:
                 request["DeploymentConfig"] = live.setup.guardrails
             self._send("UpdateEndpoint", request)
             state = self._wait()

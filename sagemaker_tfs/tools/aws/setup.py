@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from sagemaker_tfs.tools.aws.plan import Request
 from sagemaker_tfs.tools.aws.scaling import Scaling
 
+OBSERVABILITY = "EnableDetailedObservability"
+
 
 @dataclass
 class Setup:
@@ -49,11 +51,24 @@ class Setup:
     def is_multi_model(self) -> bool:
         return self.container.get("Mode") == "MultiModel"
 
+    def state_observability(self, usual: bool = False) -> None:
+        """An old config that says nothing has it off, whereas a new one would have it on."""
+        if not self.is_serverless:
+            self.config.setdefault("MetricsConfig", {}).setdefault(OBSERVABILITY, usual)
+
 
 @dataclass
 class Live:
     endpoint: Request  # DescribeEndpoint's reply
     setup: Setup  # with the instance counts and weights of this moment
+
+    @property
+    def image_digest(self) -> str:
+        """Return the digest of the image that the variant runs, or "" if it is not known."""
+        for variant in variants(self.endpoint):
+            if variant["VariantName"] == self.setup.variant_name and variant.get("DeployedImages"):
+                return str(variant["DeployedImages"][0].get("ResolvedImage", "")).partition("@")[2]
+        return ""
 
 
 def variants(config_or_endpoint: Request) -> list[Request]:

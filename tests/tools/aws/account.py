@@ -2,7 +2,8 @@
 
 import copy
 
-from tests.tools.aws.hosting import variants
+from sagemaker_tfs.tools.aws import notes
+from tests.tools.aws.hosting import is_serverless, variants
 
 ROLE = "arn:aws:iam::123456789012:role/serving"
 ECR = "123456789012.dkr.ecr.us-east-1.amazonaws.com/serving"
@@ -57,6 +58,8 @@ class Account:
         blue = merged(usual | {"InitialInstanceCount": 2}, variant)
         usual = {"EndpointConfigName": "theirs", "ProductionVariants": [blue, *others]}
         self.call("CreateEndpointConfig", merged(usual, config))
+        if "MetricsConfig" not in (config or {}):  # It predates that field.
+            self.hosting.configs["theirs"].pop("MetricsConfig", None)
         names = {"EndpointName": "demo", "EndpointConfigName": "theirs"}
         self.call("CreateEndpoint", names | {"Tags": list(tag)})
         self.describe()
@@ -90,6 +93,9 @@ class Account:
         """All that SageMaker holds of `demo`, with each model in place of its name."""
         endpoint = self.describe()
         config = self._stored(self.hosting.configs, "EndpointConfig", endpoint)
+        if not is_serverless(config):
+            config.setdefault("MetricsConfig", {"EnableDetailedObservability": False})
+        config["Tags"] = {k: v for k, v in config["Tags"].items() if not k.startswith(notes.PREFIX)}
         for variant in variants(config):
             variant["Model"] = self._stored(self.hosting.models, "Model", variant)
             del variant["ModelName"]

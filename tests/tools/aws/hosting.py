@@ -7,6 +7,8 @@ UpdateEndpoint, async invocation, and the refusals that SageMaker's guide descri
 import copy
 import itertools
 import json
+import re
+import time
 from collections import defaultdict
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -14,6 +16,8 @@ import requests
 
 KINDS = ("ProductionVariants", "ShadowProductionVariants")
 _HOP_HEADERS = ("content-length", "connection", "transfer-encoding", "expect", "date", "server")
+_OWN_DISK = re.compile(r"ml\.(m5d|g4dn|g5|g6e?|g7e?|p5|p6-b200|trn1|trn2)\.")
+_GRAVITON = re.compile(r"ml\.[cmr][678]g")
 
 
 class Refusal(Exception):
@@ -25,11 +29,16 @@ def variants(described):
     return [variant for kind in KINDS for variant in described.get(kind, ())]
 
 
+def is_serverless(config):
+    return any("ServerlessConfig" in variant for variant in variants(config))
+
+
 class Hosting(ThreadingHTTPServer):
     def __init__(self, moto_url, s3):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url, self.moto_url, self.s3 = f"http://127.0.0.1:{self.server_port}", moto_url, s3
         self.models, self.configs, self.endpoints, self.target_tags = {}, {}, {}, {}
+        self.created = {}  # moto counts only whole seconds
         self.writes = []  # every request that changes something
         self.hooks = defaultdict(list)  # each runs once, before the operation, and may refuse it
         self.failure = None  # the reason with which the next creation or update fails
@@ -52,18 +61,46 @@ class Hosting(ThreadingHTTPServer):
         return getattr(self, operation, lambda *_: moto())(request, moto)
 
     def CreateModel(self, request, moto):
+        containers = request.get("Containers") or [request["PrimaryContainer"]]
+        pairs = [pair for each in containers for pair in each.get("Environment", {}).items()]
+        sizes = [len(text.encode()) for pair in pairs for text in pair]
+        if max(sizes, default=0) > 1024 or sum(sizes) > 32 * 1024:
+            raise Refusal("The environment is too large")
         reply = moto()
         self.models[request["ModelName"]] = request | reply
+        self.created["Model", request["ModelName"]] = time.time()
         return reply
 
     def CreateEndpointConfig(self, request, moto):
+        for variant in variants(request):
+            has_no_volume = "ServerlessConfig" in variant or _OWN_DISK.match(
+                variant.get("InstanceType", "")
+            )
+            if has_no_volume and "VolumeSizeInGB" in variant:
+                raise Refusal("VolumeSizeInGB is not supported for this variant")
+        if request.get("TracingConfig", {}).get("EnableTracing") and "DataCaptureConfig" in request:
+            raise Refusal("Tracing cannot be enabled together with data capture")
         # moto knows neither the newer instance types nor variants without a model.
         simple = [
             v | {"InstanceType": "ml.m5.large"} for v in variants(request) if "ModelName" in v
         ]
         reply = moto(request | {"ProductionVariants": simple})
+        if not is_serverless(request):
+            request.setdefault("MetricsConfig", {}).setdefault("EnableDetailedObservability", True)
         self.configs[request["EndpointConfigName"]] = request | reply
+        self.created["EndpointConfig", request["EndpointConfigName"]] = time.time()
         return reply
+
+    def ListModels(self, _, moto):
+        return self._dated(moto(), "Model")
+
+    def ListEndpointConfigs(self, _, moto):
+        return self._dated(moto(), "EndpointConfig")
+
+    def _dated(self, listing, kind):
+        for entry in listing[f"{kind}s"]:
+            entry["CreationTime"] = self.created.get((kind, entry[f"{kind}Name"]), 1)
+        return listing
 
     def DescribeModel(self, request, moto):
         moto()
@@ -72,11 +109,15 @@ class Hosting(ThreadingHTTPServer):
 
     def DescribeEndpointConfig(self, request, moto):
         moto()
-        return self.configs[request["EndpointConfigName"]] | {"CreationTime": 1, "Tags": None}
+        config = copy.deepcopy(self.configs[name := request["EndpointConfigName"]])
+        for variant in variants(config):
+            if "ServerlessConfig" in variant:
+                variant["VolumeSizeInGB"] = 5
+        return config | {"CreationTime": self.created["EndpointConfig", name], "Tags": None}
 
     def CreateEndpoint(self, request, moto):
         name = request["EndpointName"]
-        self.endpoints[name] = {"EndpointName": name, **moto()}
+        self.endpoints[name] = {"EndpointName": name, "CreationTime": time.time(), **moto()}
         self.endpoints[name]["EndpointConfigName"] = request["EndpointConfigName"]
         return self._begin(request, "Creating")
 
@@ -94,6 +135,16 @@ class Hosting(ThreadingHTTPServer):
                 raise Refusal(f"The variant {name} is a scalable target")
             if "ServerlessConfig" in new.get(name, ()) and "ServerlessConfig" not in variant:
                 raise Refusal("Cannot update an instance-based endpoint to serverless")
+            if "ServerlessConfig" in variant and "InstanceType" in new.get(name, ()):
+                raise Refusal(f"The serverless variant {name} cannot get instances")
+        after = self.configs[request["EndpointConfigName"]]
+        if bool(endpoint.get("AsyncInferenceConfig")) != ("AsyncInferenceConfig" in after):
+            raise Refusal("Cannot add or remove AsyncInferenceConfig")
+        policy = request.get("DeploymentConfig", {}).get("BlueGreenUpdatePolicy", {})
+        if canary := policy.get("TrafficRoutingConfiguration", {}).get("CanarySize"):
+            size = canary["Value"] if canary["Type"] == "INSTANCE_COUNT" else 1
+            if any(2 * size > variant["InitialInstanceCount"] for variant in new.values()):
+                raise Refusal("The canary must be at most 50% of the instances")
         self._stale = [copy.deepcopy(endpoint)] * self.stale_reads
         return self._begin(request, "Updating")
 
@@ -105,6 +156,7 @@ class Hosting(ThreadingHTTPServer):
             if limits := wanted.pop("ServerlessUpdateConfig", None):
                 wanted["CurrentServerlessConfig"] = variant["CurrentServerlessConfig"] | limits
             variant.update(wanted)
+            variant["CurrentInstanceCount"] = variant["DesiredInstanceCount"]
         endpoint["LastModifiedTime"] = next(self._clock)
         return {"EndpointArn": endpoint["EndpointArn"]}
 
@@ -175,12 +227,16 @@ class Hosting(ThreadingHTTPServer):
 
     def _finish(self, endpoint, request):
         failure, self.failure = self.failure, None
+        config = self.configs[request["EndpointConfigName"]]
+        for variant in variants(config):
+            image = self.models.get(variant.get("ModelName"), {}).get("PrimaryContainer", {})
+            if _GRAVITON.match(variant.get("InstanceType", "")) and "arm64" not in image["Image"]:
+                failure = "exec format error"
         has_failed = failure and endpoint["EndpointStatus"] == "Creating"
         endpoint["EndpointStatus"] = "Failed" if has_failed else "InService"
         if failure:
             endpoint["FailureReason"] = failure
             return
-        config = self.configs[request["EndpointConfigName"]]
         before = {variant["VariantName"]: variant for variant in variants(endpoint)}
         retained = {"DesiredInstanceCount", "DesiredWeight"}
         if not request.get("RetainAllVariantProperties"):
@@ -198,6 +254,8 @@ class Hosting(ThreadingHTTPServer):
                 | {k: now for k, now in before.get(v["VariantName"], {}).items() if k in retained}
                 for v in config.get(kind, ())
             ]
+        for variant in variants(endpoint):
+            variant["CurrentInstanceCount"] = variant["DesiredInstanceCount"]
         endpoint["EndpointConfigName"] = request["EndpointConfigName"]
         endpoint["AsyncInferenceConfig"] = config.get("AsyncInferenceConfig")
         endpoint["LastDeploymentConfig"] = request.get("DeploymentConfig")

@@ -4,6 +4,7 @@ import signal
 
 import pytest
 
+from sagemaker_tfs.tools.aws import progress
 from tests.support.servers import COMMAND, MODELS, Process, eventually, last_line
 from tests.tools.aws.account import NEW, SERVERLESS, TARGET, blue, tags
 from tests.tools.aws.hosting import Refusal
@@ -35,13 +36,14 @@ def as_it_was(account):
 )
 def test_a_refusal_at_any_step(hosting, deploy, as_it_was, operation):
     is_rehearsed = operation.startswith(("Register", "Put"))
-    hosting.refuse(operation, after=int(is_rehearsed))
+    is_retried = operation == "CreateEndpointConfig"  # without the tag that names its predecessor
+    hosting.refuse(operation, after=int(is_rehearsed), times=1 + is_retried)
     assert f"{operation} operation: Refused" in last_line(deploy(*RETYPE, code=1).stderr)
     assert as_it_was()
 
 
 def test_what_was_refused_is_not_undone(hosting, deploy, as_it_was):
-    hosting.refuse("CreateEndpointConfig")
+    hosting.refuse("CreateEndpointConfig", times=2)
     hosting.refuse("DeleteEndpointConfig")
     assert "Not done" not in deploy(code=1).stderr and as_it_was()
 
@@ -76,6 +78,19 @@ def test_an_interrupt_during_the_update(hosting, as_it_was, number):
         hosting.held = False
         running.process.send_signal(number)
         assert running.process.wait(60) == 130 and "cannot cancel" in running.log
+    assert as_it_was()
+
+
+def test_a_failure_does_not_speak_of_ctrl_c_and_shows_its_wait(
+    hosting, deploy, as_it_was, monkeypatch
+):
+    monkeypatch.setattr(progress, "REPEAT_SECONDS", 0)
+    # After a retry, nobody knows whether the first attempt was accepted.
+    hosting.refuse("UpdateEndpoint", "Slow down", "ThrottlingException")
+    hosting.refuse("UpdateEndpoint", "Broken", "ValidationException")
+    shown = deploy(code=1).stderr
+    assert "Ctrl-C" not in shown and "making attempt 2" in shown
+    assert shown.index("Broken") < shown.index("is still unchanged after 0:0")
     assert as_it_was()
 
 

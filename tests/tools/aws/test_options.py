@@ -1,11 +1,12 @@
 """What each option of deploy asks of SageMaker, and what is refused before an upload."""
 
 import json
+import tarfile
 
 import pytest
 
 from sagemaker_tfs.tools.aws import shapes
-from tests.support.servers import last_line
+from tests.support.servers import copy_model, last_line, write
 from tests.tools.aws.account import ECR, NEW, ROLE, VPC, blue, container
 
 
@@ -33,6 +34,62 @@ def test_a_locked_down_endpoint(account, deploy):
     deploy("--security-groups", "sg-2")
     vpc = blue(account.snapshot())["Model"]["VpcConfig"]
     assert vpc == model["VpcConfig"] | {"SecurityGroupIds": ["sg-2"]}
+
+
+def test_detailed_metrics_are_on_only_when_asked_for(account, deploy):
+    def are_on(*options):
+        deploy(*NEW, *options)
+        return account.snapshot()["config"]["MetricsConfig"]["EnableDetailedObservability"]
+
+    found = [are_on(), are_on("--metrics"), are_on(), are_on("--no-metrics")]
+    assert found == [False, True, True, False]
+
+
+def test_an_arm_image_may_run_on_graviton(deploy):
+    deploy(*NEW, "--image", "example/image:arm64", "--instance-type", "ml.c7g.large")
+    deploy("--instance-type", "ml.m8g.large")
+    assert "Arm" in last_line(deploy("--image", "example/image:2", code=1).stderr)
+
+
+@pytest.mark.parametrize(
+    ("files", "starts"),
+    [
+        ({"requirements.txt": "pillow  # for images"}, False),
+        ({"requirements.txt": "-r more.txt", "more.txt": "pillow"}, False),
+        ({"lib/requirements.txt": "pillow"}, False),
+        ({"requirements.txt": "pillow", "lib/PIL/__init__.py": ""}, True),
+        ({"requirements.txt": "--no-index\nnumpy"}, True),
+        ({"requirements.txt": "# ours\n./a.whl\n", "a.whl": ""}, True),
+    ],
+)
+def test_isolation_with_requirements(account, command, deploy, tmp_path, files, starts):
+    model, archive = copy_model("affine", tmp_path / "model/affine").parent, tmp_path / "a.tar.gz"
+    for name, text in {"inference.py": "def handler(data, context): pass", **files}.items():
+        write(model / "code" / name, text)
+    command("package", model, "-o", archive)
+    for source in (model, archive):
+        result = deploy(*NEW, "--network-isolation", model=source, code=int(not starts))
+        assert starts or "--target code/lib" in last_line(result.stderr)
+        assert bool(account.inventory()["objects"]) == starts
+
+
+def test_weights_that_nothing_reads_are_left_out(command, tmp_path):
+    def packed():
+        result = command("package", model, "-o", tmp_path / "a.tar.gz")
+        with tarfile.open(tmp_path / "a.tar.gz") as archive:
+            return set(archive.getnames()), result.stderr
+
+    model = copy_model("affine/1", tmp_path / "export/saved_model/1").parents[1]
+    unread = {"tf_model.h5", "pytorch_model.bin", "model.safetensors", "saved_model/1/copy.h5"}
+    read = {"config.json", "tokenizer.json", "spiece.model", "saved_model/1/assets/table.h5"}
+    for name in unread | read:
+        write(model / name, "{}")
+    names, shown = packed()
+    assert read <= names and not unread & names
+    assert all(f"left out '{name}' (2 bytes)" in shown for name in unread)
+    write(model / "code/inference.py", "def handler(data, context): pass")
+    names, shown = packed()
+    assert read | unread <= names and "packed 'tf_model.h5'" in shown
 
 
 def test_a_serverless_endpoint(account, deploy):
@@ -113,7 +170,12 @@ def test_a_model_in_s3(account, deploy):
         ("--kms-key what?", "KmsKeyId must match"),
         ("--tag a=b!", "Tags[0].Value must match"),
         ("--tag aws:a=b", "cannot start with aws:"),
-        (f"--env TOKEN={'s3cret' * 200}", "TOKEN must have a length of at most 1024, got 1200"),
+        (f"--env TOKEN={'s3cret' * 200}", "TOKEN may have at most 1024 bytes, got 1200"),
+        (f"--env TOKEN=s3cret{'é' * 600}", "TOKEN may have at most 1024 bytes, got 1206"),
+        (" ".join(f"--env V{n}={'x' * 1000}" for n in range(33)), "32768 bytes in all, got 33089"),
+        ("--env A=s3cret --unset-env A", "give only one"),
+        ("--instance-type ml.c7g.large", "has an Arm processor"),
+        ("--instance-type ml.r6gd.large", "has an Arm processor"),
         (f"--image {ECR.replace('us-east-1', 'eu-west-1')}", "endpoint's region, us-east-1"),
     ],
     ids=lambda text: text[:50],
@@ -126,7 +188,14 @@ def test_refusals_come_before_the_upload(account, deploy, options, message):
 
 @pytest.mark.parametrize(
     "option",
-    ["--serverless=2000", "--serverless=2048:", "--canary=51", "--capture=bucket", "--image="],
+    [
+        "--serverless=2000",
+        "--serverless=2048:",
+        "--canary=51",
+        "--capture=bucket",
+        "--image=",
+        "--unset-env=A=b",
+    ],
 )
 def test_a_malformed_option(deploy, option):
     assert "expected" in last_line(deploy(*NEW, option, code=2).stderr)

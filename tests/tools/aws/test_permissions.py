@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.support.servers import last_line, run_command
-from tests.tools.aws.account import NEW, tags
+from tests.tools.aws.account import NEW, container, tags
 
 SCALING_READS = ("DescribeScalableTargets", "DescribeScalingPolicies", "DescribeScheduledActions")
 
@@ -82,6 +82,22 @@ def test_tags_that_cannot_be_read_cannot_be_set(account, hosting, deploy):
     account.endpoint(tag=tags(of="them"))
     hosting.refuse("ListTags", after=2)  # those of the endpoint, which an undo would need
     assert "ListTags" in last_line(deploy("--tag", "of=us", code=1).stderr)
+
+
+def test_an_update_without_the_right_to_tag(account, hosting, deploy, command):
+    deploy(*NEW, "--env", "A=1")
+    hosting.refuse("CreateEndpointConfig", "not authorized to perform: sagemaker:AddTags")
+    assert "cannot tag the config" in deploy("--env", "A=2").stderr
+    assert command("rollback", "demo").returncode == 0  # It goes by the configs' ages.
+    assert container(account.snapshot())["Environment"] == {"A": "1"}
+
+
+def test_status_says_what_it_may_not_read(hosting, deploy, command):
+    deploy(*NEW)
+    hosting.refuse("DescribeScalableTargets")
+    hosting.refuse("ListTags")
+    shown = command("status", "demo").stdout
+    assert "scaling: unknown" in shown and "earlier deployments: unknown" in shown
 
 
 def test_models_stay_while_their_users_cannot_be_seen(account, hosting, deploy, command):

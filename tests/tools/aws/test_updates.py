@@ -157,11 +157,14 @@ def test_a_serverless_size_that_was_changed_by_hand_is_kept(account, deploy):
     assert blue(account.snapshot())["ServerlessConfig"] == limits
 
 
-@pytest.mark.parametrize(("family", "size"), [("m5", 100), ("g5", None), ("m5d", None)])
-def test_a_type_with_its_own_disk_takes_no_volume(account, deploy, family, size):
+@pytest.mark.parametrize(
+    "kind",
+    ["m5.xlarge", "g5.xlarge", "m5d.xlarge", "g7e.2xlarge", "p6-b200.48xlarge", "trn2.48xlarge"],
+)
+def test_a_type_with_its_own_disk_takes_no_volume(account, deploy, kind):
     account.endpoint(variant={"VolumeSizeInGB": 100})
-    deploy("--instance-type", f"ml.{family}.xlarge")
-    assert blue(account.snapshot()).get("VolumeSizeInGB") == size
+    deploy("--instance-type", f"ml.{kind}")
+    assert blue(account.snapshot()).get("VolumeSizeInGB") == (100 if kind == "m5.xlarge" else None)
 
 
 def test_the_running_image_is_kept_when_its_tag_has_moved(aws, account, hosting, deploy):
@@ -197,16 +200,42 @@ def test_tags_are_added_and_those_of_aws_stay_behind(account, deploy):
     assert after["config"]["Tags"] == added
 
 
-@pytest.mark.parametrize("keep", [False, True])
-def test_variables_are_named_and_their_values_never_shown(account, deploy, keep):
+@pytest.mark.parametrize(
+    ("more", "keep"),
+    [("", True), ("--keep-env", True), ("--no-keep-env", False), ("--unset-env TOKEN", False)],
+)
+def test_variables_are_named_and_their_values_never_shown(account, deploy, more, keep):
     account.endpoint(container={"Environment": {"TOKEN": "s3cret", "MODE": "0ld"}})
-    options = ["--env", "MODE=new", *["--keep-env"] * keep]
+    options = ["--env", "MODE=new", *more.split()]
     dry, real = deploy(*options, "--dry-run"), deploy(*options)
     assert not re.search("s3cret|0ld", dry.stdout + dry.stderr + real.stdout + real.stderr)
     assert ("- model.PrimaryContainer.Environment.TOKEN" in difference(real)) != keep
     assert "~ model.PrimaryContainer.Environment.MODE" in difference(real)
     kept = {"TOKEN": "s3cret"} if keep else {}
     assert container(account.snapshot())["Environment"] == {"MODE": "new", **kept}
+
+
+def test_a_live_setting_that_our_server_refuses_is_named_but_not_shown(account, deploy):
+    name = "SAGEMAKER_TFS_INSTANCE_COUNT"
+    account.endpoint(container={"Environment": {name: "s3cret"}})
+    deploy("--instances", 3)
+    shown = deploy("--image", "ours", code=1).stderr
+    assert name in last_line(shown) and "s3cret" not in shown
+    deploy("--image", "ours", "--unset-env", name)
+
+
+@pytest.mark.parametrize("kind", ["locked down", "multi-model"])
+def test_a_resize_needs_no_model(account, command, kind):
+    result = command("deploy", "--name", "demo", "--instances", 3)
+    assert result.returncode == 1 and "expected MODEL and --image and --role:" in result.stderr
+    account.endpoint(**KINDS[kind])
+    account.s3.put_object(Bucket="models", Key="old/model.tar.gz", Body=b"")
+    before = account.snapshot()
+    result = command("deploy", "--name", "demo", "--instances", 3)
+    assert difference(result) == ["~ config.ProductionVariants[blue].InitialInstanceCount: 2 -> 3"]
+    after = account.snapshot()
+    assert after["running"][0]["DesiredInstanceCount"] == 3
+    assert blue(after)["Model"] == blue(before)["Model"]
 
 
 def test_a_dry_run_prints_the_very_requests_and_the_same_difference(aws, account, deploy):
@@ -242,6 +271,7 @@ def test_serverless_gets_instances_only_when_asked(account, deploy):
     assert "never be serverless again" in deploy("--instance-type", "ml.c5.large").stderr
     variant = blue(account.snapshot())
     assert variant["InstanceType"] == "ml.c5.large" and "ServerlessConfig" not in variant
+    assert variant["VariantName"] == "blue-instances" and "VolumeSizeInGB" not in variant
 
 
 def test_the_models_that_a_multi_model_endpoint_loses_are_named(account, deploy):
@@ -263,6 +293,7 @@ def test_guardrails_last_until_they_are_turned_off(aws, account, deploy):
     }
     assert account.snapshot()["guardrails"] == expected
     assert not difference(deploy()) and account.snapshot()["guardrails"] == expected
+    assert "policy needs at least 2, got 1" in last_line(deploy("--instances", 1, code=1).stderr)
     aws.client("cloudwatch").set_alarm_state(AlarmName="errors", StateValue="ALARM", StateReason="")
     assert "'errors' is in alarm" in last_line(deploy(code=1).stderr)
     deploy("--canary", 0)
@@ -301,6 +332,8 @@ PACKAGE = {"Image": None, "ModelDataUrl": None, "ModelPackageName": "registered"
         ({"variant": SERVERLESS}, "--serverless 2048:2", "3 that are provisioned"),
         ({"variant": SERVERLESS}, "--capture s3://models/c", "serverless endpoint with data"),
         ({"variant": SERVERLESS}, "--alarm errors", "would protect nothing"),
+        ({}, "--async-output s3://models/out", "cannot turn async inference on or off"),
+        ({"config": {"TracingConfig": {"EnableTracing": True}}}, "--capture s3://m/c", "tracing"),
         ({}, "--max-instances 1", "at least the 2 instances"),
         ({}, "--canary 10", "--canary needs --alarm"),
         ({}, "--canary 10 --alarm errors --instances 1", "needs at least 2"),
