@@ -191,3 +191,15 @@ def test_it_is_never_chosen_silently(launch, tmp_path):
 def test_a_missing_extra_is_named(launch, tmp_path):
     server = launch(MODELS / "affine", "--engine", "openvino", **without(tmp_path, "openvino"))
     assert "pip install '.[openvino]'" in server.failure()
+
+
+def test_an_unused_output_is_not_checked():
+    from openvino import Model
+    from openvino import opset13 as ops
+
+    from sagemaker_tfs.engine.vino import checks
+
+    x = ops.parameter([1, 1, 4, 4], np.float32)
+    pooled = ops.max_pool(x, [2, 2], [1, 1], [0, 0], [0, 0], [2, 2])
+    assert not list(checks.find(Model([pooled.output(0)], [x])))
+    assert list(checks.find(Model([pooled.output(1)], [x])))

@@ -49,7 +49,8 @@ def find(model: Any) -> Iterator[Check]:
                 yield from _indices(node, index, np.int64(axis), is_relative=True)
         if kind == "Parameter" or (varying and kind not in ("ShapeOf", "Result")):
             fed.add(node.get_instance_id())
-            for output in node.outputs():
+            # A check on an unused output, such as MaxPool's indices, would force a slow kernel.
+            for output in (output for output in node.outputs() if output.get_target_inputs()):
                 if _is_integer(output):
                     yield from _integers(node, output)
                 elif (held := output.get_element_type()) not in (ov.Type.f32, ov.Type.boolean):
