@@ -127,6 +127,7 @@ class Settings:
     request_memory_is_fixed: bool  # by its variable, and so does not shrink as the container fills
     log_level: int
     access_log: str
+    endpoint_name: str | None
     capture: Capturing | None
     engine: EngineSettings
     script: ScriptSettings
@@ -251,6 +252,7 @@ def load(env: Variables) -> Settings:
         request_memory_is_fixed=bool(env.text("SAGEMAKER_TFS_REQUEST_MEMORY_MB")),
         log_level=_log_level(env),
         access_log=env.choice("SAGEMAKER_TFS_ACCESS_LOG", "text", ("text", "json", "emf", "off")),
+        endpoint_name=env.text("SAGEMAKER_TFS_ENDPOINT_NAME"),
         capture=_capture(env),
         engine=engine,
         script=_script(env, processes=workers or 1),

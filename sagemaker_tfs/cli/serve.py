@@ -4,9 +4,9 @@ import argparse
 import os
 import tempfile
 from pathlib import Path
-from sagemaker_tfs.errors import SetupError
 
 from sagemaker_tfs import logs, settings
+from sagemaker_tfs.errors import SetupError
 
 # Each option, and the variable that it overrides.
 _OPTIONS = {

@@ -56,7 +56,9 @@ class Wiring:
         self.budget, self.budget_for_scripts = _budgets(settings, folder, slot, supervisor)
         tracer = tracer_setup.start(reports=slot == 0)
         capture = Capture(settings.capture, metrics.count_captures) if settings.capture else None
-        self.telemetry = Telemetry(metrics, AccessLog(settings.access_log), tracer, capture)
+        by_model = not settings.loads_on_request
+        access_log = AccessLog(settings.access_log, settings.endpoint_name, by_model)
+        self.telemetry = Telemetry(metrics, access_log, tracer, capture)
         limits = settings.max_running, settings.max_waiting
         self.gates = {
             Lane.INFERENCE: Gate(*limits, "SAGEMAKER_TFS_TIMEOUT_SECONDS"),

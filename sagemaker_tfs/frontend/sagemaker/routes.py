@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 from time import time
-from sagemaker_tfs.frontend.telemetry.capture import Exchange
 from typing import Any
 
 from sagemaker_tfs.errors import NotFound, OutOfResources, Unavailable, quoted
@@ -12,6 +11,7 @@ from sagemaker_tfs.frontend.sagemaker import on_demand, runtime_api
 from sagemaker_tfs.frontend.sagemaker.dispatch import TARGET_MODEL, invoke
 from sagemaker_tfs.frontend.sagemaker.multi_model import Models
 from sagemaker_tfs.frontend.sagemaker.scripted import ATTRIBUTES
+from sagemaker_tfs.frontend.telemetry.capture import Exchange
 from sagemaker_tfs.inference import tfs_uri
 from sagemaker_tfs.models import faults
 from sagemaker_tfs.transport.replies import Reply, error_reply, json_reply

@@ -18,21 +18,21 @@ _GATHER_SECONDS = 0.1
 _PLAIN = re.compile(r"[\w./:@%+=~-]*", re.ASCII)
 _TIMES = ("total_ms", *(f"{stage}_ms" for stage in STAGES))
 _TEXT = "%s id=%s %s bytes=%d " + " ".join(f"{name}=%.2f" for name in _TIMES) + "\n"
-_EMBEDDED_METRICS = [
-    {
-        "Namespace": "SageMakerTFS",
-        "Dimensions": [["model", "protocol"]],
-        "Metrics": [
-            *({"Name": name, "Unit": "Milliseconds"} for name in _TIMES),
-            *({"Name": name, "Unit": "Count"} for name in ("errors_4xx", "errors_5xx")),
-        ],
-    }
+_METRICS = [
+    *({"Name": name, "Unit": "Milliseconds"} for name in _TIMES),
+    *({"Name": name, "Unit": "Count"} for name in ("errors_4xx", "errors_5xx")),
 ]
 
 
 class AccessLog:
-    def __init__(self, form: str) -> None:
+    def __init__(self, form: str, endpoint: str | None = None, by_model: bool = True) -> None:
+        """CloudWatch bills for each model's metrics, so `by_model` is off where there are many."""
         self._form = form
+        self._endpoint = {"endpoint": endpoint} if endpoint else {}
+        dimensions = [*self._endpoint, *(["model"] if by_model else []), "protocol"]
+        self._directives = [
+            {"Namespace": "SageMakerTFS", "Dimensions": [dimensions], "Metrics": _METRICS}
+        ]
         self._pending: list[tuple[Any, ...]] = []
         self._timer = gevent.get_hub().loop.timer(_GATHER_SECONDS, _GATHER_SECONDS)
         self._prefix = secrets.token_hex(6)
@@ -95,9 +95,10 @@ class AccessLog:
             **{name: round(value, 3) for name, value in zip(_TIMES, times, strict=True)},
         }
         if self._form == "emf" and protocol != "probe":
+            record |= self._endpoint
             record["errors_4xx"] = int(400 <= status < 500)
             record["errors_5xx"] = int(status >= 500)
-            record["_aws"] = {"Timestamp": int(now * 1000), "CloudWatchMetrics": _EMBEDDED_METRICS}
+            record["_aws"] = {"Timestamp": int(now * 1000), "CloudWatchMetrics": self._directives}
         return orjson.dumps(record, option=orjson.OPT_APPEND_NEWLINE)
 
 

@@ -247,6 +247,9 @@ def _set_environment(new: Setup, options: DeployOptions) -> None:
             variables[LOAD_TIME] = str(options.startup_timeout)
         elif _STARTUP in new.variant and LOAD_TIME in old:
             variables[LOAD_TIME] = old[LOAD_TIME]
+    if variables.get("SAGEMAKER_TFS_ACCESS_LOG", "").strip().lower() == "emf":
+        # SageMaker does not tell a container, and CloudWatch would merge all endpoints' metrics.
+        variables.setdefault("SAGEMAKER_TFS_ENDPOINT_NAME", options.name)
     if variables or live:
         new.container["Environment"] = variables
 

@@ -45,6 +45,11 @@ def test_detailed_metrics_are_on_only_when_asked_for(account, deploy):
     assert found == [False, True, True, False]
 
 
+def test_embedded_metrics_name_their_endpoint(account, deploy):
+    deploy(*NEW, "--env", "SAGEMAKER_TFS_ACCESS_LOG=emf")
+    assert container(account.snapshot())["Environment"]["SAGEMAKER_TFS_ENDPOINT_NAME"] == "demo"
+
+
 def test_an_arm_image_may_run_on_graviton(deploy):
     deploy(*NEW, "--image", "example/image:arm64", "--instance-type", "ml.c7g.large")
     deploy("--instance-type", "ml.m8g.large")
