@@ -1,13 +1,17 @@
 """What a model's serving.toml says, and its signature cannot."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from sagemaker_tfs.formats.text.tokenizer import Tokenizer
 from sagemaker_tfs.tensors.dtypes import DType
 from sagemaker_tfs.tensors.ranked import Labels
 from sagemaker_tfs.tensors.signatures import TensorSpec
+
+INPUT_IDS, MASK, TYPE_IDS = "input_ids", "attention_mask", "token_type_ids"
+EMBEDDING = "embedding"  # what a reply calls the one vector of a text
 
 
 @dataclass(frozen=True)
@@ -65,10 +69,40 @@ class ClassOptions:
 
 
 @dataclass(frozen=True)
+class TextOptions:
+    tokenizer: Tokenizer
+    columns: tuple[str, ...] = ()  # of a table; none means `text`, and `text_pair` if it is there
+    max_length: int = 0  # in tokens, with the special ones
+    truncate: bool = False
+    truncates_left: bool = False
+    lowercase: bool = False
+    pad_id: int | None = None  # None takes the first of `pad_tokens` that the tokenizer knows.
+    pad_tokens: tuple[str, ...] = ()
+    may_pad: bool = False  # since padding would change no answer
+    embedding: str | None = None  # the output from which it comes
+    pooling: str | None = None  # None if the graph has pooled that output
+    normalize: bool = False
+    classes: ClassOptions | None = None  # for texts; token ids get those of ModelOptions
+    sigmoid: bool = False  # of each class's score
+    refusal: str = ""  # This says why the model cannot take text, if it cannot.
+
+    @property
+    def is_one_score(self) -> bool:
+        """Whether the model gives a single score, as a reranker does, and not classes to rank."""
+        return bool(self.classes and self.classes.labels and len(self.classes.labels.names) == 1)
+
+    @property
+    def for_records(self) -> "TextOptions":
+        """Only Hugging Face's JSON gives a single score a label, and a sigmoid."""
+        return replace(self, classes=None, sigmoid=False) if self.is_one_score else self
+
+
+@dataclass(frozen=True)
 class ModelOptions:
     table: TableOptions = TableOptions()
     image: ImageOptions = ImageOptions()
     classes: ClassOptions | None = None
+    text: TextOptions | None = None
 
 
 NO_OPTIONS = ModelOptions()

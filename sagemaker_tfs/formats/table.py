@@ -14,6 +14,7 @@ from sagemaker_tfs.formats.csv import writer as csv_writer
 from sagemaker_tfs.formats.interface import UNBOUNDED_COST, Answer, Body, Inputs, Joining
 from sagemaker_tfs.formats.json import body as json_body
 from sagemaker_tfs.formats.json import writer as json_writer
+from sagemaker_tfs.formats.text import reader as text_reader
 from sagemaker_tfs.formats.v2 import body as v2_body
 from sagemaker_tfs.formats.v2.tensors import InferRequest
 from sagemaker_tfs.tensors.signatures import Signature
@@ -77,9 +78,12 @@ JSON_LINES = Format(
     encode=json_writer.encode_lines,
     has_lines=True,
 )
+# Only a model that has a tokenizer takes this one.
+PLAIN_TEXT = Format("text/plain", decode=text_reader.decode_lines, has_lines=True)
 FORMATS = (
     JSON,
     JSON_LINES,
+    PLAIN_TEXT,
     Format(
         "text/csv",
         aliases=("application/csv", "text/tab-separated-values"),

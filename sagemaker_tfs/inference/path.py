@@ -4,7 +4,7 @@
     bytes --decode--> arrays --answer (fit)--> call (batch, gRPC) --> arrays --encode--> bytes
 
 TF Serving's and KServe's routes keep their own rules about shapes, so they go from `decode`
-straight to `call`.
+straight to `call`. Texts are tokenized before they are fitted, and pooled after the call.
 """
 
 from collections.abc import Callable
@@ -13,8 +13,10 @@ from typing import TypeVar
 from sagemaker_tfs import resources
 from sagemaker_tfs.budget import COPIES, UNCOUNTED, MustWait
 from sagemaker_tfs.formats.interface import Answer, Inputs
+from sagemaker_tfs.formats.options import INPUT_IDS, TextOptions
 from sagemaker_tfs.formats.table import TEXT_REPLY
-from sagemaker_tfs.inference import fitting, ranking
+from sagemaker_tfs.formats.text.reader import texts_of
+from sagemaker_tfs.inference import fitting, ranking, text
 from sagemaker_tfs.inference.batching import Batcher
 from sagemaker_tfs.inference.context import DECODE, RequestContext
 from sagemaker_tfs.inference.engine_client.call_limits import CallLimits
@@ -24,6 +26,7 @@ from sagemaker_tfs.inference.tfs_uri import TfsUri
 from sagemaker_tfs.settings import Limits
 from sagemaker_tfs.tensors import signatures
 from sagemaker_tfs.tensors.columns import Columns
+from sagemaker_tfs.tensors.dtypes import Array
 from sagemaker_tfs.transport.threads import Threads
 
 _T = TypeVar("_T")
@@ -46,6 +49,7 @@ class Inference:
         self.limits = limits
         self.calls = calls or engines
         self._predict = (batcher or self.calls).predict
+        self._is_batching = batcher is not None
         self._threads = Threads(_FORMAT_THREADS)
 
     def target(self, uri: TfsUri, signature_name: str, context: RequestContext) -> Target:
@@ -68,8 +72,14 @@ class Inference:
 
     def answer(self, target: Target, inputs: Inputs, context: RequestContext) -> Answer:
         """Fit the inputs, call the model, and apply the model's serving.toml to its outputs."""
+        options = target.options
+        if options.text and INPUT_IDS not in inputs.arrays:
+            texts = texts_of(inputs)
+            answer, _ = self.answer_texts(target, texts, options.text.for_records, context)
+            answer = answer._replace(form=inputs.form or "rows")
+            return fitting.with_kept(answer, inputs) if inputs.kept else answer
         answer, inputs = fitting.run(self, target, inputs, context)
-        if classes := target.options.classes:
+        if classes := options.classes:
             scores, spec = answer.arrays[classes.output], target.signature.outputs[classes.output]
             context.reserve(COPIES * scores.nbytes, "ranking the classes")
             ranked = self.compute(
@@ -79,6 +89,12 @@ class Inference:
                 answer.form if inputs.form else "rows", {classes.output: ranked}, context
             )
         return fitting.with_kept(answer, inputs) if inputs.kept else answer
+
+    def answer_texts(
+        self, target: Target, texts: Array, options: TextOptions, context: RequestContext
+    ) -> tuple[Answer, int]:
+        """Return the number of tokens too."""
+        return text.run(self, target, texts, options, context, self._is_batching)
 
     def call(self, call: PredictCall, context: RequestContext) -> Prediction:
         """Send arrays to an engine as they are, in a batch with others if batching is on."""

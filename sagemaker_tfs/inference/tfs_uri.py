@@ -128,6 +128,12 @@ def from_kserve(name: str, version: str | None) -> TfsUri:
     return TfsUri(ModelRef(name, number))
 
 
+def from_openai(model: str | None, default_model: str | None) -> TfsUri:
+    if not (name := model or default_model):
+        raise InvalidInput("expected a model's name as 'model', since there is no default")
+    return TfsUri(ModelRef(name))
+
+
 @lru_cache(maxsize=1024)
 def reply_attributes(name: str, version: str) -> str:
     """Say what answered. SageMaker passes on only 1,024 characters of ASCII."""

@@ -10,10 +10,11 @@ from typing import Any
 from sagemaker_tfs.errors import SetupError, printable
 from sagemaker_tfs.formats import images
 from sagemaker_tfs.formats.options import NO_OPTIONS
+from sagemaker_tfs.formats.text import reader as text_reader
 from sagemaker_tfs.models import samples, saved_model, script_files, script_syntax
 from sagemaker_tfs.models.discovery import OPTIONS_FILE, Layout, Model, import_name, importable_kind
 from sagemaker_tfs.models.options import file as options_file
-from sagemaker_tfs.models.options import hugging_face, traffic
+from sagemaker_tfs.models.options import hugging_face, text_files, traffic
 from sagemaker_tfs.settings import Settings
 from sagemaker_tfs.tensors.signatures import Signature, TensorSpec, default_name
 from sagemaker_tfs.tensors.traits import Feature
@@ -53,7 +54,8 @@ def describe(layout: Layout, path: Path, settings: Settings) -> Report:
         warnings += [
             f"model {model.name!r}, version {version['version']}: {reason}"
             for version in versions
-            if (reason := version["image_refusal"])
+            for reason in (version["image_refusal"], version["text_refusal"])
+            if reason
         ]
         signatures = readable[max(readable)].signatures if readable else {}
         folder = str(model.path.relative_to(layout.root))
@@ -94,6 +96,11 @@ def as_text(report: Report) -> str:
             if found := version["preprocessor"]:
                 keys = ", ".join(f"{k} = {json.dumps(v)}" for k, v in found["image"].items())
                 lines.append(f"  image files are prepared by {found['path']!r}: {keys}")
+            if found := version["text"]:
+                keys = ", ".join(
+                    f"{k} = {json.dumps(v)}" for k, v in found.items() if v is not None
+                )
+                lines.append(f"  takes text: {keys}")
             for signature in version["signatures"]:
                 lines += _signature_lines(signature)
         if model["traffic"] or model["labels"]:
@@ -160,6 +167,29 @@ def _image_files(
     return report
 
 
+def _text(
+    model: Model, number: int, signatures: Mapping[str, Signature], override: str | None
+) -> Report:
+    """Say how a version reads text, or why it cannot although it has a tokenizer."""
+    if not (found := text_files.find(model, model.versions[number], override, signatures)):
+        return {}
+    options = found.options
+    if reason := options.refusal or text_files.load_problem(options.tokenizer.data):
+        return {"text_refusal": f"it cannot take text: {reason}"}
+    labels = options.classes and options.classes.labels
+    return {
+        "text": {
+            "tokenizer": os.path.relpath(found.files[text_files.TOKENIZER], model.root),
+            "column": list(options.columns or [text_reader.TEXT]),
+            "max_length": options.max_length,
+            "truncate": options.truncate,
+            "pooling": options.pooling,
+            "normalize": options.normalize if options.embedding else None,
+            "classes": [name.decode() for name in labels.names] if labels else None,
+        }
+    }
+
+
 def _versions(
     model: Model,
     readable: Mapping[int, saved_model.Contents],
@@ -170,8 +200,10 @@ def _versions(
 ) -> Iterator[Report]:
     for number, contents in readable.items():
         image_files: Report = {"preprocessor": None, "image_refusal": None}
+        text: Report = {"text": None, "text_refusal": None}
         try:
             image_files |= _image_files(model, number, contents.signatures, settings.model_options)
+            text |= _text(model, number, contents.signatures, settings.model_options)
         except SetupError as error:
             errors.append(str(error))
         at = destination if usual == {number} else destination._replace(version=number)
@@ -199,6 +231,7 @@ def _versions(
             "signatures": signatures,
             "mends": list(contents.mends),
             **image_files,
+            **text,
         }
 
 

@@ -51,7 +51,8 @@ def invoke(resources: Resources, request: Request, name: str | None = None) -> R
     invocation = Invocation(resources, uri, attributes, context, hint)
     try:
         if entry.script is None:
-            return invocation.answer(request.body, environ.get("CONTENT_TYPE", ""), reply_format)
+            content_type = environ.get("CONTENT_TYPE", "")
+            return invocation.answer(request.body, content_type, reply_format, environ)
         context.version, context.tfs_method = version, uri.method
         return scripted.answer(invocation, request, reply_format, entry, entry.script)
     except ModelFault as fault:

@@ -2,18 +2,21 @@
 
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sagemaker_tfs.errors import InvalidInput, UnsupportedMedia, quoted
 from sagemaker_tfs.formats import examples
 from sagemaker_tfs.formats import table as formats
 from sagemaker_tfs.formats.interface import UNBOUNDED_COST, Answer, Body, Inputs, Joining, Lines
-from sagemaker_tfs.formats.table import JSON, JSON_LINES, Format
+from sagemaker_tfs.formats.table import JSON, JSON_LINES, PLAIN_TEXT, Format
+from sagemaker_tfs.formats.text import reader as text_reader
 from sagemaker_tfs.formats.v2 import body as v2_body
 from sagemaker_tfs.formats.v2.tensors import InferRequest
 from sagemaker_tfs.frontend.protocol import Resources
+from sagemaker_tfs.frontend.sagemaker import text_apis
 from sagemaker_tfs.inference import example_methods, fitting, v2
 from sagemaker_tfs.inference.context import RequestContext
+from sagemaker_tfs.inference.target import Target
 from sagemaker_tfs.inference.tfs_uri import Attributes, TfsUri
 from sagemaker_tfs.tensors.columns import flattened
 from sagemaker_tfs.tensors.signatures import Signature
@@ -29,7 +32,9 @@ class Invocation(NamedTuple):
     context: RequestContext
     script_hint: str  # why a script that might have taken this body is not in use
 
-    def answer(self, data: bytes, content_type: str, reply_format: Format) -> Reply:
+    def answer(
+        self, data: bytes, content_type: str, reply_format: Format, environ: Mapping[str, Any] = {}
+    ) -> Reply:
         row, parameters = formats.for_request(content_type)
         if row is None or not (row.decode or row.parse):
             raise self._unsupported(content_type)
@@ -51,7 +56,19 @@ class Invocation(NamedTuple):
         if body.method in ("classify", "regress") and (body.parsed or row.examples):
             answer, lines = self._run_examples(row, body, cost), Lines()
         else:
-            answer, lines = self.run(row.decode, body, cost, content_type)
+            target = inference.default_target(self.uri, body.signature_name, context)
+            takes_text = target.options.text is not None
+            if row is PLAIN_TEXT and not takes_text:
+                raise self._unsupported(content_type)
+            if takes_text and body.parsed and body.method == "predict":
+                match text_apis.answer(
+                    self.resources, target, body, context, reply_format, environ
+                ):
+                    case bytes(written):
+                        return Reply(written)
+                    case Answer() as answer:
+                        return self.reply(answer, reply_format, None, Lines())
+            answer, lines = self.run(row.decode, body, cost, content_type, target)
         return self.reply(answer, reply_format, data if row.has_lines else None, lines)
 
     def body(self, data: bytes, parameters: Mapping[str, str]) -> Body:
@@ -69,11 +86,16 @@ class Invocation(NamedTuple):
         )
 
     def run(
-        self, decode: Callable[[Body, Signature], Inputs], body: Body, cost: int, content_type: str
+        self,
+        decode: Callable[[Body, Signature], Inputs],
+        body: Body,
+        cost: int,
+        content_type: str,
+        target: Target | None = None,
     ) -> tuple[Answer, Lines]:
         resources, uri, _, context, _ = self
         inference = resources.inference
-        target = inference.default_target(uri, body.signature_name, context)
+        target = target or inference.default_target(uri, body.signature_name, context)
         signature, is_predict = target.signature, uri.method == "predict"
         if not is_predict and (uri.method == "multi-inference" or not signature.traits.features):
             raise InvalidInput(
@@ -81,6 +103,8 @@ class Invocation(NamedTuple):
                 f"got {quoted(content_type)}"
             )
         body.options = target.options
+        if body.options.text:
+            decode = partial(text_reader.decode, decode)
         inputs = inference.decode(cost, partial(decode, body, signature), context)
         if is_predict:
             return inference.answer(target, inputs, context), inputs.lines
@@ -124,7 +148,9 @@ class Invocation(NamedTuple):
     def _unsupported(self, content_type: str) -> UnsupportedMedia:
         name = content_type.partition(";")[0].strip().lower()
         hint = f"{self.script_hint}. " if self.script_hint else ""
+        known = [row.media_type for row in formats.FORMATS if row.is_read and row is not PLAIN_TEXT]
+        if name == PLAIN_TEXT.media_type:
+            hint += "Raw text needs a model with an input 'input_ids' and a tokenizer.json. "
         return UnsupportedMedia(
-            f"Unsupported Media Type: {quoted(name)}. {hint}"
-            f"Expected one of {', '.join(row.media_type for row in formats.FORMATS if row.is_read)}"
+            f"Unsupported Media Type: {quoted(name)}. {hint}Expected one of {', '.join(known)}"
         )

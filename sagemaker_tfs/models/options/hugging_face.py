@@ -85,7 +85,7 @@ def draft(folder: Path, root: Path | None, signature: Signature) -> Draft:
     sections, warnings = {}, []
     if (found := _preprocessing(folder, root, signature, {})) and found.values:
         sections["image"] = found.values
-    path = _nearest(CONFIG, _places(folder, root)) if _LOGITS in signature.outputs else None
+    path = nearest(CONFIG, places_around(folder, root)) if _LOGITS in signature.outputs else None
     try:
         config = _load(path) if path else {}
         if "id2label" in config and (values := _classes(config)):
@@ -105,11 +105,11 @@ def _preprocessing(
     # A graph that takes integers or strings must do its own scaling.
     if spec.dtype.kind != "float" or not images.usual_geometry(spec):
         return None
-    own = _own_places(folder)
+    own = own_places(folder)
     # A file further up may belong to another model, so only an input like an export's claims it.
-    places = _places(folder, root) if _is_like_an_export(spec) else own
-    path = _nearest(PREPROCESSOR, places)
-    config = _nearest(CONFIG, places if path else own)
+    places = places_around(folder, root) if _is_like_an_export(spec) else own
+    path = nearest(PREPROCESSOR, places)
+    config = nearest(CONFIG, places if path else own)
     model_type = _model_type(config)
     found = [file for file in (path, config if model_type else None) if file]
     if not path and not (model_type and _is_like_an_export(spec)):
@@ -131,7 +131,7 @@ def _preprocessing(
         return Preprocessing(found, {}, ImageOptions(refusal=str(error)))
 
 
-def _own_places(folder: Path) -> list[Path]:
+def own_places(folder: Path) -> list[Path]:
     """List a SavedModel's folder, and those above it that hold it as a version or in a wrapper."""
     places = [Path(os.path.abspath(folder))]
     while places[-1].name.isdecimal() or places[-1].name in _WRAPPERS:
@@ -139,9 +139,9 @@ def _own_places(folder: Path) -> list[Path]:
     return places
 
 
-def _places(folder: Path, root: Path | None) -> list[Path]:
+def places_around(folder: Path, root: Path | None) -> list[Path]:
     """Add the folder that holds the model, and all others up to the path that was given."""
-    places = _own_places(folder)
+    places = own_places(folder)
     model = places[1] if places[0].name.isdecimal() else places[0]
     places.append(model.parent)
     if root:
@@ -149,7 +149,7 @@ def _places(folder: Path, root: Path | None) -> list[Path]:
     return places
 
 
-def _nearest(name: str, places: list[Path]) -> Path | None:
+def nearest(name: str, places: list[Path]) -> Path | None:
     return next((place / name for place in places if os.path.isfile(place / name)), None)
 
 

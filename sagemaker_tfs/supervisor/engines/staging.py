@@ -19,7 +19,7 @@ from sagemaker_tfs.models import engine_config, saved_model
 from sagemaker_tfs.models.discovery import MODEL_FILE, Model
 from sagemaker_tfs.models.names import ModelRef
 from sagemaker_tfs.models.options import file as options_file
-from sagemaker_tfs.models.options import hugging_face
+from sagemaker_tfs.models.options import hugging_face, text_files
 from sagemaker_tfs.protos import serving
 from sagemaker_tfs.protos import tensorflow as tf
 from sagemaker_tfs.state.table import SPARE_VERSIONS, VersionEntry
@@ -93,9 +93,12 @@ def read_options(
     workspace: Workspace, source: Model, folder: Path, contents: saved_model.Contents
 ) -> ModelOptions | None:
     override = workspace.settings.model_options
-    return hugging_face.with_preprocessor(
+    options = hugging_face.with_preprocessor(
         options_file.read(source.options_folder, override, contents.signatures),
         hugging_face.preprocessing(source, folder, override, contents.signatures),
+    )
+    return text_files.with_text(
+        options, text_files.find(source, folder, override, contents.signatures)
     )
 
 

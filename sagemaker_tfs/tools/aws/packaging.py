@@ -15,7 +15,7 @@ from sagemaker_tfs.errors import SetupError
 from sagemaker_tfs.models import saved_model, script_files
 from sagemaker_tfs.models.discovery import EXPORT_FOLDERS, MODEL_FILE, Layout
 from sagemaker_tfs.models.options import file as options_file
-from sagemaker_tfs.models.options import hugging_face
+from sagemaker_tfs.models.options import hugging_face, text_files
 from sagemaker_tfs.scripts import requirements
 
 log = logging.getLogger(__name__)
@@ -33,7 +33,9 @@ def check(layout: Layout) -> None:
     layout.check()
     for model in layout.models:
         for folder in model.versions.values():
-            options_file.read(model.path, None, saved_model.read(folder).signatures)
+            signatures = saved_model.read(folder).signatures
+            options_file.read(model.path, None, signatures)
+            text_files.find(model, folder, None, signatures)
         options_file.read_traffic(model.path, None, model.versions, model.labels)
 
 
@@ -45,10 +47,13 @@ def package(
     if code is not None and script_files.find(code, None) is None:
         raise SetupError(f"--code must be a folder with {script_files.SCRIPT_NAME}, got {code}")
     entries = {_archive_name(path, layout): path for path in _files(layout.root)}
-    for folder in (folder for model in layout.models for folder in model.versions.values()):
-        for path in hugging_face.files(folder, layout.root, folder):
+    for model, folder in ((m, folder) for m in layout.models for folder in m.versions.values()):
+        files = {path.name: path for path in hugging_face.files(folder, layout.root, folder)}
+        if found := text_files.find(model, folder, None, saved_model.read(folder).signatures):
+            files |= found.files
+        for name, path in files.items():
             if not path.is_relative_to(layout.root):
-                entries[_archive_name(folder / MODEL_FILE, layout).with_name(path.name)] = path
+                entries[_archive_name(folder / MODEL_FILE, layout).parent / name] = path
     if code is not None:
         entries = {name: path for name, path in entries.items() if name.parts[0] != "code"}
         entries |= {PurePosixPath("code", path.relative_to(code)): path for path in _files(code)}

@@ -14,7 +14,7 @@ from tensorflow.python.saved_model.loader_impl import SavedModelLoader
 from sagemaker_tfs.errors import ServingError, SetupError, listed
 from sagemaker_tfs.models import discovery, faults, op_packages, saved_model
 from sagemaker_tfs.models.options import file as options_file
-from sagemaker_tfs.models.options import hugging_face
+from sagemaker_tfs.models.options import hugging_face, text_files
 from sagemaker_tfs.settings import Limits
 from sagemaker_tfs.tools.convert import frozen_graph, signature_edits, tfjs_model
 from sagemaker_tfs.tools.convert.options import Options
@@ -49,7 +49,9 @@ def import_model(source: Path, destination: Path, version: int | None, options: 
             found, options_folder = _find(source, Path(scratch))
             _write(found, draft, options)
             _check_loads(draft)
-            hugging_face.copy_files(found, source if source.is_dir() else Path(scratch), draft)
+            root = source if source.is_dir() else Path(scratch)
+            hugging_face.copy_files(found, root, draft)
+            text_files.copy_files(found, root, options_folder, draft)
             _carry_options(options_folder, draft, destination, bool(taken))
             return draft.rename(destination / str(version))
     finally:
@@ -78,6 +80,7 @@ def _carry_options(folder: Path, draft: Path, destination: Path, has_versions: b
     source, target = folder / discovery.OPTIONS_FILE, destination / discovery.OPTIONS_FILE
     sections = options_file.parse(folder, None).get(str(source), {})
     sections.pop("traffic", None)  # Its weights are for the versions beside the original.
+    sections.get("text", {}).pop("tokenizer", None)  # The copy is the version's tokenizer.json.
     if not sections or target.exists():
         return
     remedy = f"write the file that the imported model needs as {target}, and import again"

@@ -1,0 +1,1 @@
+"""Raw text for a model that takes token ids: its requests, and its tokenizer."""
