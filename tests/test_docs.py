@@ -18,7 +18,7 @@ from tests.support.servers import BIN, ROOT, Server, last_line, write
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
 EXAMPLE = ROOT / "examples/iris/model"
-WITH_OWN_MODEL = ("migrating", "rollouts", "scripts", "serving-toml")
+WITH_OWN_MODEL = ("migrating", "rollouts", "scripts", "serving-toml", "text")
 
 
 def blocks(page, languages="sh|python"):
