@@ -235,6 +235,7 @@ def test_openai(server):
         ("classify", {"instances": ["a", 1]}, None, "instance 1"),
         ("classify", {"instances": [["a", "a", "a"]]}, None, "or a pair"),
         ("classify", {"instances": [["a", "a"], ["a"]]}, None, "or a pair"),
+        ("classify", {"instances": [{"text": ["a", "a"]}]}, None, "one text in every record"),
         ("classify", "id,review\n1,good", "text/csv", "call its column 'text'"),
         ("classify", {"inputs": "a", "parameters": {"beams": 2}}, None, "'beams'"),
         ("classify", {"inputs": "a", "parameters": {"top_k": 0}}, None, "'top_k'"),
@@ -242,7 +243,7 @@ def test_openai(server):
         ("embed", {"input": "a", "model": "other"}, None, "tfs-model-name chooses"),
         ("broken", {"inputs": "a"}, None, "cannot load the model's tokenizer"),
     ],
-    ids=range(15),
+    ids=range(16),
 )
 def test_refusals(server, model, body, kind, words):
     assert words in send(server, model, body, kind, 400)["error"]

@@ -71,7 +71,7 @@ def decode(
         raise
     if INPUT_IDS in inputs.arrays:
         return inputs
-    return _as_texts(inputs.otherwise or inputs, options.columns)
+    return _as_texts(inputs.otherwise or inputs, view, options.columns)
 
 
 def from_json(items: Any, body: Body) -> Array:
@@ -83,7 +83,7 @@ def from_json(items: Any, body: Body) -> Array:
         view = _EitherSignature("", "", view.inputs, {}, own=view)
     request = JsonRequest({"instances": items})
     inputs = tables.decode(request, view, replace(body, options=NO_OPTIONS))
-    return texts_of(_as_texts(inputs, ()))
+    return texts_of(_as_texts(inputs, view, ()))
 
 
 def texts_of(inputs: Inputs) -> Array:
@@ -121,12 +121,13 @@ def _holds_strings(instances: Any, lists_are_records: bool) -> bool:
     return isinstance(first, str)
 
 
-def _as_texts(inputs: Inputs, columns: Sequence[str]) -> Inputs:
+def _as_texts(inputs: Inputs, view: Signature, columns: Sequence[str]) -> Inputs:
+    """A list of two strings is a pair only where it has no name. A named pair has two names."""
     order = [*columns, TEXT, TEXT_PAIR]
     parts = [inputs.arrays[name] for name in sorted(inputs.arrays, key=order.index)]
     arrays = [np.atleast_1d(part) for part in parts if isinstance(part, np.ndarray)]
     shapes = {array.shape for array in arrays}
-    allowed = ((), (1,), (2,)) if len(parts) == 1 and not inputs.is_table else ((), (1,))
+    allowed = ((), (1,)) if isinstance(view, _EitherSignature) else ((), (1,), (2,))
     if len(arrays) < len(parts) or len(shapes) > 1 or arrays[0].shape[1:] not in allowed:
         got = ", ".join(
             str(list(part.shape)) if isinstance(part, np.ndarray) else "lists of several lengths"
