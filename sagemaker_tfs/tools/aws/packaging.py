@@ -51,9 +51,9 @@ def package(
         files = {path.name: path for path in hugging_face.files(folder, layout.root, folder)}
         if found := text_files.find(model, folder, None, saved_model.read(folder).signatures):
             files |= found.files
-        for name, path in files.items():
+        for beside, path in files.items():
             if not path.is_relative_to(layout.root):
-                entries[_archive_name(folder / MODEL_FILE, layout).parent / name] = path
+                entries[_archive_name(folder / MODEL_FILE, layout).parent / beside] = path
     if code is not None:
         entries = {name: path for name, path in entries.items() if name.parts[0] != "code"}
         entries |= {PurePosixPath("code", path.relative_to(code)): path for path in _files(code)}
