@@ -18,11 +18,15 @@ from sagemaker_tfs.tensors.traits import Feature
 LIST_OF = {"float32": "float_list", "int64": "int64_list", "string": "bytes_list"}
 
 
+def _bad_instance(row: int, reason: str, subject: str) -> BadRecord:
+    return BadRecord(reason, instance=row, subject=subject)
+
+
 def as_examples(
     columns: Mapping[str, Sequence[Any]],
     signature: Signature,
     options: TableOptions,
-    fault: Callable[[int, str, str], BadRecord],
+    fault: Callable[[int, str, str], BadRecord] = _bad_instance,
     meter: Meter = UNMETERED,
 ) -> Arrays:
     """Take a list for each feature, with None where a row lacks it.
@@ -32,8 +36,8 @@ def as_examples(
     counts = set(map(len, columns.values()))
     if len(counts) != 1:
         raise InvalidInput(
-            f"expected any of the features {listed(signature.traits.features)}, each with a value "
-            f"for every row; got {listed(columns)} with {listed(counts)} rows"
+            f"expected features with a value for every row, got {listed(columns)} with "
+            f"{listed(counts)} rows; the features are {listed(signature.traits.features)}"
         )
     records = []
     for row, cells in enumerate(zip(*columns.values(), strict=True)):

@@ -5,6 +5,7 @@ import io
 from collections.abc import Callable, Iterable
 from itertools import chain
 
+from sagemaker_tfs.formats.counting import line_breaks
 from sagemaker_tfs.formats.interface import Joining, Lines
 
 _BYTES_PER_LINE = 256  # as objects: the request's line, its number, and the reply's line
@@ -23,14 +24,17 @@ def write(
 
 
 def peak_of_joining(request: bytes) -> int:
-    lines = request.count(b"\n") + request.count(b"\r") - request.count(b"\r\n")
-    return len(request) + lines * _BYTES_PER_LINE
+    return len(request) + line_breaks(request) * _BYTES_PER_LINE
 
 
 def _line_for_line(
     records: list[bytes], header: bytes, request: bytes, lines: Lines
 ) -> list[bytes]:
     """Give a header or a blank line its own line, so that Batch Transform's join holds."""
+    total = line_breaks(request) + (not request.endswith((b"\r", b"\n")))
+    if total == lines.skipped + len(records):  # No line below the header is left over.
+        above = [b""] * lines.skipped
+        return [*above[:-1], header, *records] if lines.has_header else above + records
     source = request.removeprefix(codecs.BOM_UTF8).splitlines()
     separator = lines.separator.encode()
     blank = b" \t".replace(separator, b"")

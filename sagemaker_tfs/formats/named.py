@@ -195,6 +195,8 @@ def match(
     if has_all and (len(names) == len(specs) or not (is_only or is_ordered)):
         return {name: [names.index(name)] for name in specs}
     found = positions(names, signature)
+    if not found and (is_ordered or options.columns) and (feature := only_feature(signature)):
+        return {feature.name: _in_order(names, feature, options)}
     if is_only:
         (spec,) = specs.values()
         own, ignored = found.get(spec.name, []), set(map(key, options.keep))
@@ -219,6 +221,14 @@ def match(
     return found
 
 
+def only_feature(signature: Signature) -> TensorSpec | None:
+    """Unnamed numbers can fill it. Unnamed strings are examples that are already serialized."""
+    known = signature.traits.features
+    if len(known) != 1 or any(feature.dtype == "string" for feature in known.values()):
+        return None
+    return next(iter(signature.by_feature.inputs.values()))
+
+
 def takes_one_column(spec: TensorSpec, width: int) -> bool:
     """If not, a column called x, among y and z, is one feature of many."""
     return width == 1 if spec.shape is None else set(spec.shape[1:]) <= {1}
@@ -236,8 +246,8 @@ def _check(
     what = "features" if signature.traits.features else "inputs"
     if missing := absent - signature.optional_inputs:
         raise InvalidInput(
-            f"signature {signature.name!r} expects the {what} {listed(signature.inputs)}, "
-            f"got {listed(names)}, which lacks {listed(missing)}"
+            f"the table lacks {listed(missing)}, which signature {signature.name!r} needs among "
+            f"its {what}; add or rename a column. Got {listed(names)}"
         )
     used = {index for indexes in found.values() for index in indexes}
     known = {"index", *map(key, options.keep)}  # pandas' orient "table" adds that one
@@ -270,15 +280,24 @@ def _check_numbering(name: str, columns: list[str], options: TableOptions) -> No
 def _in_order(names: Sequence[str], spec: TensorSpec, options: TableOptions) -> list[int]:
     """Return the columns for a model's only input, when none of them has its name."""
     indexes = [index for index, name in enumerate(names) if not is_row_index(name)]
-    if options.columns:
-        keys = [key(name) for name in names]
-        if lacking := [name for name in options.columns if keys.count(key(name)) != 1]:
+    keys, kept = list(map(key, names)), set(map(key, options.keep))
+    if declared := options.columns:
+        if len(declared) != row_width(spec):  # Otherwise the kept ones are features too.
+            declared = tuple(c for c in declared if key(c) in keys or key(c) not in kept)
+        if lacking := [name for name in declared if keys.count(key(name)) != 1]:
             raise InvalidInput(
-                f"expected the columns {listed(options.columns)} of serving.toml, "
-                f"got {listed(names)}, which does not have {listed(lacking)} exactly once"
+                f"the table does not have {listed(lacking)} exactly once, as `[table] columns` "
+                f"of serving.toml requires; got {listed(names)}"
             )
-        indexes = [keys.index(key(name)) for name in options.columns]
-    kept = {key(name) for name in options.keep}
+        indexes = [keys.index(key(name)) for name in declared]
+    elif (absent := kept - set(keys)) and sum(keys[i] not in kept for i in indexes) != row_width(
+        spec
+    ):
+        # An id under another name would otherwise become a feature.
+        raise InvalidInput(
+            f"the table lacks the kept {listed(absent)}, so its other columns must be exactly "
+            f"those of input {spec}; got {listed(names)}"
+        )
     features = [index for index in indexes if key(names[index]) not in kept]
     if len(indexes) != row_width(spec):
         indexes = features
@@ -299,18 +318,24 @@ def row_width(spec: TensorSpec) -> int | None:
     return math.prod(spec.shape[1:])
 
 
+def without_kept(spec: TensorSpec, options: TableOptions) -> tuple[str, ...]:
+    """Return the declared columns of a table that has no ids, if the input has just those."""
+    kept = set(map(key, options.keep))
+    rest = tuple(name for name in options.columns if key(name) not in kept)
+    return rest if len(rest) == row_width(spec) else options.columns
+
+
 def kept_columns(names: Sequence[str], options: TableOptions) -> Mapping[str, int]:
+    """A table that lacks one is answered without it."""
     found = {}
     for name in options.keep:
         indexes = [index for index, given in enumerate(names) if given == name] or [
             index for index, given in enumerate(names) if key(given) == key(name)
         ]
-        if len(indexes) != 1:
-            raise InvalidInput(
-                f"expected one column {name!r}, which serving.toml keeps in the reply; "
-                f"got {quoted(list(names))}"
-            )
-        found[name] = indexes[0]
+        if len(indexes) > 1:
+            raise NamedTwice(name, indexes[-1])
+        if indexes:
+            found[name] = indexes[0]
     return found
 
 

@@ -4,6 +4,7 @@ import base64
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -143,7 +144,10 @@ class Kept(Rows):
                 )
             return b"" if value is None else str(value).encode(errors="backslashreplace")
 
-        return list(map(text, self.values))
+        values = self.values.tolist()
+        with suppress(TypeError, UnicodeEncodeError):
+            return list(map(str.encode, values))
+        return list(map(text, values))
 
 
 @dataclass(frozen=True)

@@ -172,7 +172,7 @@ def test_shapes():
         ("features_2,features_3,features_4\n1,2,3", NUMBERS, "line 1.*from 0 or 1"),
         ("point_0,point_2,flag\n1,2,true", WITH_VECTOR, "line 1.*no gap"),
         ("30,Oslo,1", NAMED, "line 1.*header row"),
-        ("age,id\n30,1", NAMED, "'home_city' not found"),
+        ("age,id\n30,1", NAMED, "line 1: expected a header row that names 'home_city', among"),
         ("age,Age,home_city,id\n1,2,a,3", NAMED, "line 1, column 2.*twice"),
         ("age,home_city,id\n30,Oslo,1.5", NAMED, "line 2, column 3.*whole number"),
         ("age,home_city,id\n30,Oslo,9.0072E+15", NAMED, "line 2, column 3"),
@@ -262,7 +262,7 @@ def test_a_piece_has_no_padding():
         ("a,30,Oslo,1,2", NAMED, PEOPLE, "line 1, column 5: expected 4 columns"),
         ("key,age,town,id\na,30,Oslo,1", NAMED, PEOPLE, "line 1.*lacks 'home_city'"),
         ("key,a,b,d\n0,1,2,3", NUMBERS, POINTS, "line 1.*does not have 'c'"),
-        ("0,1,2,3", NUMBERS, {"keep": ("key",)}, "'key' not found.*`.table. columns`"),
+        ("0,1,2,3", NUMBERS, {"keep": ("key",)}, "names 'key'.*`.table. columns`"),
         ("a,30,Oslo,", NAMED, PEOPLE | {"missing": math.nan}, "column 4.*int64 cannot hold"),
         ("7,1,2,3\nkey,a,b,c\n0,1,2,3", NUMBERS, POINTS, "line 2, column 2"),
         ("key,a,b\n0,1,2", NUMBERS, {"keep": ("key",)}, "got 2 columns beside the kept 'key'"),
@@ -278,7 +278,7 @@ def test_refusals_with_options(text, model, table, message):
 def test_the_first_piece_must_be_in_the_order_of_the_others():
     with pytest.raises(InvalidInput, match="later pieces have no header"):
         decode("key,b,a,c\n0,1,2,3", NUMBERS, POINTS, is_piece=True)
-    with pytest.raises(InvalidInput, match=r"first piece only.*`\[table\] columns`"):
+    with pytest.raises(InvalidInput, match=r"`\[table\] columns`.*first piece only"):
         decode("30,Oslo,1", NAMED, is_piece=True)
 
 

@@ -43,6 +43,10 @@ def encode(media_type: str, answer: Answer, _: Joining | None) -> bytes:
     return write(writer.table(answer.arrays))
 
 
+def is_installed() -> bool:
+    return find_spec("pyarrow") is not None
+
+
 def _require_pyarrow(status: int, what: str) -> None:
-    if find_spec("pyarrow") is None:
+    if not is_installed():
         raise from_status(status, f"{what} {NEEDS_PYARROW}")

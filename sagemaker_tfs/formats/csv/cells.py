@@ -50,7 +50,7 @@ class CellReader:
     """Converts the cells of one body. With no decimal mark, neither 1.234 nor 1,234 is read."""
 
     def __init__(self, decimal: str | None, missing: float | None = None) -> None:
-        self._decimal, self._missing = decimal, missing
+        self.decimal, self._missing = decimal, missing
 
     def convert(self, cells: Sequence[str], dtype: DType) -> Array:
         if dtype.kind == "string":
@@ -58,7 +58,7 @@ class CellReader:
             return dtypes.strings([encoded[cell] for cell in cells])
         joined = "".join(cells)
         # float() and int() also take 1_000 and other scripts' digits.
-        is_plain = self._decimal == POINT and joined.isascii() and "_" not in joined
+        is_plain = self.decimal == POINT and joined.isascii() and "_" not in joined
         if is_plain and dtype.kind != "bool":
             try:
                 return self._array(list(map(float if dtype.kind == "float" else int, cells)), dtype)
@@ -81,13 +81,13 @@ class CellReader:
             return truth  # a numeric input takes it as 1 or 0, as from Parquet
         if dtype.kind == "bool":
             raise BadCell(index, f"expected true, false, 1 or 0, got {got}")
-        if _may_be_thousands(cell) and self._decimal != (COMMA if "," in cell else POINT):
+        if _may_be_thousands(cell) and self.decimal != (COMMA if "," in cell else POINT):
             raise BadCell(
                 index,
                 f"{got} could have a decimal mark or a thousands separator; write no thousands "
                 "separators, and declare the mark as in 'text/csv; decimal=comma' or decimal=point",
             )
-        text = cell.replace(",", ".") if self._decimal == COMMA else cell
+        text = cell.replace(",", ".") if self.decimal == COMMA else cell
         if dtype.kind == "int":
             bounds, whole = np.iinfo(dtype.numpy), _WHOLE.fullmatch(text)
             if not whole or not bounds.min <= int(whole[1]) <= bounds.max:

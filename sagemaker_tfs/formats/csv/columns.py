@@ -47,12 +47,20 @@ class Expected:
 
     def reads_by_name(self, header: Sequence[str]) -> bool:
         """If not, the columns fill the model's only input in the order of the file."""
-        if self.needs_names or self.options.columns or self.options.keep:
+        if self.needs_names or self.options.columns or (header and self.options.keep):
             return True
         if not (own := named.positions(header, self.signature).get(self.spec.name)):
             return False
         is_numbered = named.is_element(header[own[0]], self.spec.name)
-        return len(own) > 1 or is_numbered or named.takes_one_column(self.spec, len(header))
+        is_certain = len(own) > 1 or is_numbered or bool(self.signature.traits.features)
+        return is_certain or named.takes_one_column(self.spec, len(header))
+
+    def declared_columns(self, width: int) -> tuple[str, ...]:
+        """Name the columns of rows with no header. Rows of just the input's numbers have no id."""
+        if self.needs_names or self.is_text:
+            return self.options.columns
+        rest = named.without_kept(self.spec, self.options)
+        return rest if len(rest) == width else self.options.columns
 
 
 class Columns(NamedTuple):
@@ -63,7 +71,7 @@ class Columns(NamedTuple):
 def assign(header: Row | None, width: int, expected: Expected) -> Columns:
     line, cells = header or (1, [])
     spec, options = expected.spec, expected.options
-    names = [cell.strip() for cell in cells[:width]] or options.columns
+    names = [cell.strip() for cell in cells[:width]] or expected.declared_columns(width)
     if not expected.reads_by_name(names):
         # pandas and R write the row index under an empty name.
         has_index = bool(names) and width > 1 and named.key(names[0]) in ("", "unnamed_0")
@@ -88,7 +96,8 @@ def assign(header: Row | None, width: int, expected: Expected) -> Columns:
 
 def check_later_pieces(header: Row, columns: Columns, width: int, expected: Expected) -> None:
     """A job's later pieces lack the header. Refuse it if they would run, but on other columns."""
-    if expected.reads_by_name(()) or not needs_header(columns, width, expected):
+    are_named = expected.reads_by_name(()) or expected.options.keep
+    if are_named or not needs_header(columns, width, expected):
         return
     if expected.is_text or named.row_width(expected.spec) in (None, width):
         raise bad_row(

@@ -63,7 +63,11 @@ def detect(
     if separator == NO_SEPARATOR and index is None and not header and len(head) > 1:
         _refuse_table_as_texts(text, expected.spec, meter)
     if index is None:
-        width = len(options.columns) or _width_in_order([], head, expected)
+        # Every piece of a job has the file's ids, so a shorter row there is a bad one.
+        columns = options.columns if is_piece else expected.declared_columns(len(head[0][1]))
+        width = len(columns) or _width_in_order([], head, expected)
+        if options.keep and not columns and width != named.row_width(expected.spec):
+            raise _no_header(head, expected, is_piece)
     else:
         skipped, names = head[index]
         if is_piece and options.columns:
@@ -171,7 +175,7 @@ def _find_header(
     if header != "absent" and (index := _by_names(head, expected)) is not None:
         return index
     has_columns = bool(options.columns) and header != "present"
-    if not has_columns and (expected.needs_names or options.columns or options.keep):
+    if not has_columns and (expected.needs_names or options.columns or (options.keep and is_piece)):
         raise _no_header(head, expected, is_piece)
     if header == "absent" or expected.is_text:
         return 0 if header == "present" else None
@@ -258,21 +262,18 @@ def _no_header(head: list[Row], expected: Expected, is_piece: bool) -> BadRecord
     if expected.needs_names:
         line, cells = max(head, key=lambda row: len(named.positions(row[1], signature)))
         what = "features" if signature.traits.features else "inputs"
-        wanted = f"the {what} {listed(signature.inputs)}, since they have no order"
         required = signature.inputs.keys() - signature.optional_inputs or signature.inputs.keys()
         missing = required - named.positions(cells, signature).keys()
     else:
         (line, cells), names = head[0], options.columns or options.keep
-        wanted = f"the columns {listed(names)} of serving.toml"
+        what = "columns of serving.toml"
         missing = {name for name in names if named.key(name) not in map(named.key, cells)}
-    reason = (
-        f"expected a header row that names {wanted}; {listed(missing)} not found in {quoted(cells)}"
-    )
+    reason = f"expected a header row that names {listed(missing)}, among the {what}"
     if not options.columns:
+        reason += "; for CSV with no header, set `[table] columns` in serving.toml"
         if is_piece:
-            reason += ". Batch Transform gives the header to a file's first piece only"
-        reason += ". For CSV with no header, set `[table] columns` in serving.toml"
-    return bad_row(line, reason)
+            reason += ", since Batch Transform gives the header to a file's first piece only"
+    return bad_row(line, f"{reason}. Got {quoted(cells)}")
 
 
 def _named_width(names: list[str]) -> int:
@@ -310,7 +311,7 @@ def _by_names(head: list[Row], expected: Expected) -> int | None:
             # Only titles may stand above it. A row as full as this one is a record.
             return None if any(_filled(c) >= _filled(cells) for _, c in head[:index]) else index
     signature = expected.signature
-    if expected.needs_names:
+    if expected.needs_names or expected.spec.name in signature.traits.features:
         found = [named.positions(cells, signature).keys() for _, cells in head]
         best = max(range(len(head)), key=lambda index: len(found[index]), default=None)
         required = signature.inputs.keys() - signature.optional_inputs

@@ -1,4 +1,8 @@
-"""CSV to arrays. Plain numbers take simdjson's fast path; all else takes the csv module's."""
+"""CSV to arrays, a piece at a time.
+
+simdjson reads a piece of plain numbers, and pyarrow a regular piece of a long body. The csv module
+reads any piece that they decline, and finds the line and column of every fault.
+"""
 
 import codecs
 import re
@@ -10,7 +14,7 @@ import numpy as np
 
 from sagemaker_tfs.budget import Meter, Scratch
 from sagemaker_tfs.errors import InvalidInput, quoted
-from sagemaker_tfs.formats import charsets, features, named
+from sagemaker_tfs.formats import arrow, charsets, counting, features, named
 from sagemaker_tfs.formats.csv import columns as csv_columns
 from sagemaker_tfs.formats.csv import detection
 from sagemaker_tfs.formats.csv import rows as csv_rows
@@ -28,6 +32,10 @@ from sagemaker_tfs.tensors.signatures import Signature, TensorSpec
 
 _BYTES_PER_CELL, _BATCH_BYTES = 128, 16 << 20  # longer rows are charged for as they are cut
 _PLAIN_COPIES = 20  # simdjson takes that many bytes for each one of a row of digits
+# A body this long is decoded in a thread, so importing pyarrow does not hold up the loop.
+_BULK_BYTES = 128 * 1024
+_BULK_PIECE_BYTES, _BULK_COLUMNS = 256 * 1024, 512  # pyarrow has a price for each column of a piece
+_BULK_COPIES, _BULK_BYTES_PER_CELL = 6, 32
 _NUMBER_CHARACTERS = b"0123456789+-.eE \r"
 
 
@@ -38,9 +46,9 @@ def decode(body: Body, signature: Signature) -> Inputs:
     text = text.removeprefix(codecs.BOM_UTF8)
     view = _view(text, signature)
     has_features = view is not signature and bool(signature.traits.features)
-    needs_names = has_features or len(view.inputs) > 1
+    needs_names = (has_features and not named.only_feature(view)) or len(view.inputs) > 1
     has_parameters = bool(parameters) and parameters.keys() != {"charset"}
-    if not (has_parameters or needs_names or options.columns or options.keep):
+    if not (has_parameters or has_features or needs_names or options.columns or options.keep):
         (spec,) = view.inputs.values()
         if (plain := _one_plain_piece(text, spec, body.limits)) is not None:
             array = _shaped(plain, spec, by_name=False)
@@ -55,8 +63,8 @@ def decode(body: Body, signature: Signature) -> Inputs:
     if not ("layout" in parameters or (body.is_piece and expected.takes_empty_rows)):
         end = csv_rows.padding_start(text, layout.separator, layout.padded)
     parser = signature if has_features else None
-    converter = _Converter(layout, columns, expected, parser, body.meter)
-    most_rows = min(csv_rows.line_breaks(text), len(text) // layout.width) + 1
+    converter = _Converter(layout, columns, expected, parser, body)
+    most_rows = min(counting.line_breaks(text), len(text) // layout.width) + 1
     tables = _filled(converter.batches(text, start, end), most_rows, body)
     if not tables:
         last = text[csv_rows.line_start(text, layout.skipped_lines - 1) : start].rstrip()
@@ -85,7 +93,7 @@ def _plan(text: bytes, expected: Expected, body: Body, meter: Meter) -> tuple[La
         layout = detection.detect(text, expected, declared, decimal, is_of_job, meter)
     elif layout.width > len(text) + 1:
         reason = f"expected {layout.width} columns, got only {quoted(text)}"
-        raise bad_row(csv_rows.line_breaks(text.rstrip()) + 1, reason)
+        raise bad_row(counting.line_breaks(text.rstrip()) + 1, reason)
     header = None
     if layout.has_header:
         above = text[: csv_rows.line_start(text, layout.skipped_lines)]
@@ -157,47 +165,90 @@ class _Converter:
         columns: Columns,
         expected: Expected,
         parser: Signature | None,
-        meter: Meter,
+        body: Body,
     ) -> None:
         """`parser` is the signature, if the columns are features of its tf.Examples."""
         self._layout, self._expected, self._parser = layout, expected, parser
-        self._columns, self._meter = columns, meter
+        self._columns, self._meter = columns, body.meter
+        is_long = len(body.data) > _BULK_BYTES and layout.width <= _BULK_COLUMNS
+        self._uses_pyarrow = is_long and not parser and arrow.is_installed()
         self._specs = expected.signature.inputs
         self._cells = CellReader(layout.decimal, expected.options.missing)
         self.kept: dict[str, list[str]] = {name: [] for name in columns.kept}
 
     def batches(self, text: bytes, start: int, stop: int) -> Iterator[Arrays]:
-        layout, spec, line = self._layout, self._expected.spec, self._layout.skipped_lines
+        layout, line = self._layout, self._layout.skipped_lines
         has_text = self.kept or any(s.dtype.kind == "string" for s in self._specs.values())
-        # Without quotes every line break ends a row, so the body can be cut at any of them.
-        in_pieces = text.find(b'"', start) < 0
-        may_be_plain = (
-            in_pieces and layout.decimal == POINT and not (self._expected.needs_names or has_text)
-        )
+        is_numeric = layout.decimal == POINT and len(self._specs) == 1
+        may_be_plain = is_numeric and not (has_text or self._parser)
+        size = _BULK_PIECE_BYTES if self._uses_pyarrow and not may_be_plain else PIECE_BYTES
         while start < stop:
-            end = (in_pieces and text.find(b"\n", start + PIECE_BYTES, stop) + 1) or stop
             self._meter.check()
+            end = self._piece_end(text, start, stop, size)
             of_piece, of_batch = Scratch(self._meter), Scratch(self._meter)
             of_piece.charge(2 * (end - start), "a copy of the CSV")
-            piece, table = text[start:end], None
-            if may_be_plain:
-                table = _plain_numbers(piece, layout.separator, layout.width, spec, of_batch)
+            piece = text[start:end]
+            tables = self._plain(piece, of_batch) if may_be_plain else None
+            of_batch.release()
+            if not tables and self._uses_pyarrow and len(piece) <= 4 * size:
+                tables = self._in_bulk(piece, of_batch)
                 of_batch.release()
-            if table is not None:
-                columns = self._columns.inputs[spec.name]
-                is_whole = columns == list(range(layout.width))
-                yield {spec.name: table if is_whole else table[:, columns]}
+            if tables:
+                yield tables
             else:
                 if layout.padded and has_text:
                     piece = csv_rows.without_trailing_spaces(piece, layout.separator, self._meter)
                 rows = csv_rows.read(piece, layout.separator, layout.padded, of_batch, line)
                 for batch in csv_rows.in_batches(rows):
-                    size = len(batch) * (layout.width + 2) * _BYTES_PER_CELL
-                    of_batch.charge(min(size, _BATCH_BYTES), "converting the CSV's cells")
+                    cells = len(batch) * (layout.width + 2)
+                    charge = min(cells * _BYTES_PER_CELL, _BATCH_BYTES)
+                    of_batch.charge(charge, "converting the CSV's cells")
                     yield self._convert(batch)
                     of_batch.release()
             of_piece.release()
-            start, line = end, line + csv_rows.line_breaks(piece)
+            start, line = end, line + counting.line_breaks(piece)
+
+    def _piece_end(self, text: bytes, start: int, stop: int, size: int) -> int:
+        """After an irregular quote, only the csv module can tell which line breaks end rows."""
+        end = csv_rows.piece_end(text, start, stop, size)
+        if end == stop or text.find(b'"', start, end) < 0:
+            return end
+        is_short = end - start <= 4 * size
+        if is_short and csv_rows.quoted_edges(text[start:end], self._layout.separator) is not None:
+            return end
+        return stop
+
+    def _plain(self, piece: bytes, meter: Meter) -> Arrays | None:
+        layout, spec = self._layout, self._expected.spec
+        if b'"' in piece:
+            return None
+        if (table := _plain_numbers(piece, layout.separator, layout.width, spec, meter)) is None:
+            return None
+        columns = self._columns.inputs[spec.name]
+        return {spec.name: table if columns == list(range(layout.width)) else table[:, columns]}
+
+    def _in_bulk(self, piece: bytes, meter: Meter) -> Arrays | None:
+        from sagemaker_tfs.formats.csv import bulk
+
+        layout, (inputs, kept) = self._layout, self._columns
+        cells = (counting.line_breaks(piece) + 1) * layout.width
+        size = len(piece) * _BULK_COPIES + min(cells, len(piece)) * _BULK_BYTES_PER_CELL
+        meter.charge(size, "converting the CSV's cells")
+        if not (columns := bulk.cut(piece, layout, set(kept.values()).union(*inputs.values()))):
+            return None
+        tables = {}
+        for name, indexes in inputs.items():
+            dtype = self._specs[name].dtype
+            try:
+                tables[name] = bulk.convert([columns[i] for i in indexes], dtype, self._cells)
+            except BadCell:
+                return None
+            if dtype.kind == "string":
+                self._charge(set(tables[name].ravel().tolist()), f"input {name!r}")
+        for name, index in kept.items():
+            self._charge(texts := columns[index].to_pylist(), f"column {name!r}")
+            self.kept[name] += texts
+        return tables
 
     def _convert(self, batch: list[Row]) -> Arrays:
         _check_widths(batch, self._layout)
@@ -223,7 +274,7 @@ class _Converter:
             return {name: array.reshape(-1, 1) for name, array in found.items()}
         return {name: self._table(name, cells, batch) for name, cells in picked.items()}
 
-    def _charge(self, texts: Collection[str], what: str) -> None:
+    def _charge(self, texts: Collection[str | bytes], what: str) -> None:
         self._meter.charge(sum(map(len, texts)) + len(texts) * footprint.OBJECT, what)
 
     def _table(self, name: str, cells: list[str], batch: list[Row]) -> Array:

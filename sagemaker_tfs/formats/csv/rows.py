@@ -5,8 +5,11 @@ import io
 import re
 from collections.abc import Iterable, Iterator
 
+import numpy as np
+
 from sagemaker_tfs.budget import Meter
 from sagemaker_tfs.errors import BadRecord, quoted
+from sagemaker_tfs.formats import counting
 from sagemaker_tfs.formats.csv.layout import NO_SEPARATOR
 
 csv.field_size_limit(2**31 - 1)  # the body limit already applies
@@ -83,11 +86,6 @@ def read(
         raise _not_utf8(text, lines_before) from None
 
 
-def line_breaks(text: bytes) -> int:
-    count = text.count(b"\n")
-    return count + text.count(b"\r") - text.count(b"\r\n") if b"\r" in text else count
-
-
 def line_start(text: bytes, lines_before: int) -> int:
     start = 0
     for _ in range(lines_before):
@@ -95,6 +93,31 @@ def line_start(text: bytes, lines_before: int) -> int:
             return len(text)
         start = match.end()
     return start
+
+
+def piece_end(text: bytes, start: int, stop: int, size: int) -> int:
+    """Find a line's end that is `size` bytes on, and has an even number of quotes before it."""
+    end = text.find(b"\n", start + size, stop) + 1 or stop
+    quotes = counting.count(text, b'"', start, end)
+    while quotes % 2 and end < min(stop, start + 2 * size):
+        start_of_line, end = end, text.find(b"\n", end, stop) + 1 or stop
+        quotes += text.count(b'"', start_of_line, end)
+    return end
+
+
+def quoted_edges(piece: bytes, separator: str) -> bytes | None:
+    """Return the first and the last byte of each quoted cell, or None if a quote is irregular.
+
+    A regular quote opens a cell, closes one, or is doubled inside one. All readers agree on those.
+    """
+    text = np.frombuffer(b"\n%b\n" % piece, np.uint8)
+    quotes = np.flatnonzero(text == ord('"'))
+    opening, closing = quotes[::2], quotes[1::2]
+    outside = np.concatenate([text[opening - 1], text[closing + 1]])
+    if len(quotes) % 2 or outside.tobytes().translate(None, b'"\r\n' + separator.encode()):
+        return None
+    inside = np.concatenate([text[opening + 1], text[closing - 1]])
+    return bytes(inside[outside != ord('"')].data)
 
 
 def in_batches(rows: Iterator[Row]) -> Iterator[list[Row]]:
@@ -154,7 +177,7 @@ def _not_utf8(text: bytes, lines_before: int) -> BadRecord:
     except UnicodeDecodeError as error:
         position = error.start
     return bad_row(
-        lines_before + line_breaks(text[:position]) + 1,
+        lines_before + counting.line_breaks(text[:position]) + 1,
         f"expected UTF-8, got {quoted(text[position : position + 8])}; "
         "save the file as UTF-8, or name its encoding as in 'text/csv; charset=cp1252'",
     )

@@ -14,6 +14,7 @@ from sagemaker_tfs.tensors.columns import Column, Columns, Kept, Rows, Sparse
 from sagemaker_tfs.tensors.ranked import Ranked
 
 _SHORT = 4096  # values
+_NEVER_QUOTED = bytes(range(ord("!"), 128)).translate(None, b'",')
 _NEEDS_QUOTES = re.compile(rb'[",\r\n]|^$|^\s|\s$')
 
 
@@ -42,8 +43,8 @@ def _is_short_table(column: Column) -> bool:
 
 def records(arrays: Columns, one_line_each: bool = False) -> list[bytes]:
     columns = [_cells(name, arrays[name]) for name in named.in_reply_order(arrays)]
-    rows = [b",".join(row) for row in zip(*columns, strict=True)]
-    if one_line_each:
+    rows = list(map(b",".join, zip(*columns, strict=True)))
+    if one_line_each and (b"\n" in (joined := b"".join(rows)) or b"\r" in joined):
         return [row.replace(b"\r", b"\\r").replace(b"\n", b"\\n") for row in rows]
     return rows
 
@@ -61,7 +62,7 @@ def header(arrays: Columns) -> bytes:
 
 def _cells(name: str, array: Column) -> list[bytes]:
     if isinstance(array, Kept):
-        return [text and _string(text) for text in array.texts()]
+        return _strings(array.texts(), empty=b"")
     if isinstance(array, Ranked):
         scores = json_writer.rows("", array.scores.reshape(-1))
         pairs = list(map(b",".join, zip(array.written(cell), scores, strict=True)))
@@ -72,13 +73,22 @@ def _cells(name: str, array: Column) -> list[bytes]:
         return list(map(cell, json_writer.rows(name, array)))
     table = array.reshape(len(array) if array.ndim else 1, math.prod(array.shape[1:]))
     if array.dtype == object:
-        write = _base64 if name.endswith("_bytes") else _string
-        return [b",".join(map(write, row)) for row in table]
+        values, width = table.ravel().tolist(), table.shape[1]
+        if name.endswith("_bytes"):
+            values = list(map(base64.b64encode, values))
+        cells = _strings(values, empty=b'""')
+        if width == 1:
+            return cells
+        return [b",".join(cells[row * width : (row + 1) * width]) for row in range(len(table))]
     return json_writer.tensor(name, table)[2:-2].split(b"],[") if len(table) else []
 
 
-def _base64(value: bytes) -> bytes:
-    return cell(base64.b64encode(value))
+def _strings(values: list[bytes], empty: bytes) -> list[bytes]:
+    """Ids seldom need any change, and labels repeat."""
+    if all(values) and not b"".join(values).translate(None, _NEVER_QUOTED):
+        return values
+    written = {value: _string(value) if value else empty for value in set(values)}
+    return list(map(written.__getitem__, values))
 
 
 def _string(value: bytes) -> bytes:

@@ -45,9 +45,9 @@ class LongList:
     def batches(self, are_kept: bool = False) -> Iterator[list[Any]]:
         """Unless they `are_kept`, a batch is charged for only until the next."""
         body = self.body
-        for before, after in pairwise(self.cuts):
+        for before, after, is_one_item in self._runs():
             self.meter.check()
-            if after - before > LONG_BYTES + 1:
+            if is_one_item:
                 with Scratch(self.meter) as scratch:
                     reader = _Reader(body, self.max_depth, self.meter if are_kept else scratch)
                     item, end = reader.value(before + 1, after, self.depth + 1)
@@ -60,6 +60,18 @@ class LongList:
                 yield batch
             else:
                 raise syntax_error("a value", body, after)
+
+    def _runs(self) -> Iterator[tuple[int, int, bool]]:
+        """Join the short runs between cuts, since each batch has a price. A long item is alone."""
+        start = self.cuts[0]
+        for before, after in pairwise(self.cuts):
+            is_long = after - before > LONG_BYTES + 1
+            if start < before and (is_long or after - start > 2 * LONG_BYTES):
+                yield start, before, False
+                start = before
+            if is_long or after == self.cuts[-1]:
+                yield start, after, is_long
+                start = after
 
 
 LAZY = (LongList, NumberList)
@@ -193,7 +205,7 @@ def _parse_lines(body: bytes, max_depth: int, meter: Meter) -> Any:
     while start < len(body):
         meter.check()
         end = body.find(b"\n", start + _LINES_AT_ONCE) + 1 or len(body)
-        lines = [line for line in body[start:end].split(b"\n") if line.strip()]
+        lines = list(filter(bytes.strip, body[start:end].split(b"\n")))
         if lines:
             joined += [b"," if joined else b"[", b",".join(lines)]
         start, count = end, count + len(lines)

@@ -4,6 +4,7 @@ import sys
 
 import numpy as np
 
+from sagemaker_tfs.formats.counting import count
 from sagemaker_tfs.tensors.dtypes import Array
 
 PARSING, DECODING = "parsing the JSON", "decoding the JSON"
@@ -16,7 +17,7 @@ _STRING_BYTES = sys.getsizeof(b"") + 16  # with the allocator's rounding
 
 def to_parse(text: bytes) -> int:
     """Estimate the peak of turning all of a text into Python objects."""
-    marks = sum(cost * text.count(mark) for mark, cost in _COST_OF_MARK.items() if mark in text)
+    marks = sum(cost * count(text, mark) for mark, cost in _COST_OF_MARK.items() if mark in text)
     return of_text(text) + marks
 
 
@@ -29,4 +30,4 @@ def of_text(text: bytes) -> int:
 def held_by(array: Array) -> int:
     if array.dtype != np.object_:
         return array.nbytes
-    return array.nbytes + array.size * _STRING_BYTES + sum(map(len, array.ravel()))
+    return array.nbytes + array.size * _STRING_BYTES + sum(map(len, array.ravel().tolist()))

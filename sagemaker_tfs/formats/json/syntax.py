@@ -11,11 +11,13 @@ import orjson
 
 from sagemaker_tfs.budget import UNMETERED, Meter
 from sagemaker_tfs.errors import InvalidInput, quoted
+from sagemaker_tfs.formats.counting import count
 from sagemaker_tfs.tensors.dtypes import Array
 
 _SHORT_CONSTANTS = re.compile(r'"(?:[^"\\]|\\.)*"?|-?\bInf\b|-NaN\b', re.DOTALL)
 _CONSTANTS = {"Inf": "Infinity", "-Inf": "-Infinity", "-NaN": "NaN"}
 _SPACE = re.compile(r"[ \t\r\n]*")
+_ESCAPED_MARK = re.compile(rb'\\[\\"]')
 _QUOTE, _COMMA = ord('"'), ord(",")
 _STRUCTURAL = bytes(byte in b'"[]{},' for byte in range(256))
 _NESTING = np.array([(byte in b"[{") - (byte in b"]}") for byte in range(256)], np.int32)
@@ -32,7 +34,7 @@ def loads(text: bytes, offset: int = 0) -> Any:
     except orjson.JSONDecodeError:
         pass
     else:
-        colons = text.count(b":") if b"{" in text else 0
+        colons = count(text, b":") if b"{" in text else 0
         if colons < 2 or _has_every_member(value, text, colons):
             return value
     found = values(text, offset)
@@ -46,11 +48,13 @@ def _has_every_member(value: Any, text: bytes, colons: int) -> bool:
     """orjson silently drops repeated keys, so compare the number of colons before and after."""
     if type(value) is dict and len(value) == colons:
         return True
+    if type(value) is list and set(map(type, value)) == {dict} and sum(map(len, value)) == colons:
+        return True
     if b"\\" in text:
         plain = text.replace(b"\\\\", b"__")
         colons += plain.count(b"\\u003a") + plain.count(b"\\u003A")
     try:
-        return orjson.dumps(value).count(b":") == colons
+        return count(orjson.dumps(value), b":") == colons
     except orjson.JSONEncodeError:  # orjson writes fewer levels than it reads
         return False
 
@@ -140,14 +144,16 @@ def _scan(body: bytes, start: int, size: int) -> Iterator[tuple[Array, Array, Ar
     """Yield the brackets and commas outside strings, with the depth after each."""
     depth = in_string = 0
     while start < len(body):
-        piece = body[start : start + size].replace(b"\\\\", b"__").replace(b'\\"', b"__")
+        piece = body[start : start + size]
+        if b"\\" in piece and _ESCAPED_MARK.search(piece):
+            piece = piece.replace(b"\\\\", b"__").replace(b'\\"', b"__")
         positions = np.flatnonzero(np.frombuffer(piece.translate(_STRUCTURAL), bool))
         characters = np.frombuffer(piece, np.uint8)[positions]
         quotes = characters == _QUOTE
-        outside = ~quotes & ((np.cumsum(quotes) + in_string) % 2 == 0)
+        outside = np.flatnonzero(~quotes & (np.logical_xor.accumulate(quotes) == in_string % 2))
         in_string += int(np.count_nonzero(quotes))
         characters = characters[outside]
-        depths = np.cumsum(_NESTING[characters]) + depth
+        depths = np.cumsum(_NESTING.take(characters)) + depth
         depth = int(depths[-1]) if depths.size else depth
         yield positions[outside] + start, characters, depths
         start += len(piece) + piece.endswith(b"\\")  # an escape can straddle two pieces

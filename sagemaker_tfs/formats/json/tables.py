@@ -4,12 +4,13 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
 from sagemaker_tfs.errors import BadRecord, InvalidInput, listed
-from sagemaker_tfs.formats import named
+from sagemaker_tfs.formats import features, named
 from sagemaker_tfs.formats.interface import Body, Inputs
 from sagemaker_tfs.formats.json import memory, uneven
 from sagemaker_tfs.formats.json import tfs as tfs_json
@@ -81,6 +82,8 @@ def decode(request: JsonRequest, signature: Signature, body: Body) -> Inputs:
 
 
 def _from_tensors(value: Any, signature: Signature, body: Body) -> Inputs:
+    if inputs := _as_only_feature(value, signature, body):
+        return inputs
     if not is_named(value):
         spec = signature.nested.only_input("'inputs' without names")
         return Inputs({spec.name: uneven.to_column(value, spec, body)})
@@ -98,8 +101,22 @@ def _from_rows(rows: Any, signature: Signature, body: Body) -> Inputs:
         width = len(uneven.parsed(next(batches(rows))[0]))
         if len(view.inputs) > 1 or signature.traits.features or width == len(names):
             return _joined(_list_runs(rows, names, body), rows, signature, body)
+    if inputs := _as_only_feature(rows, signature, body):
+        return inputs
     spec = signature.nested.only_input("an instance without names")
     return Inputs({spec.name: uneven.to_column(rows, spec, body, number=int)})
+
+
+def _as_only_feature(rows: Any, signature: Signature, body: Body) -> Inputs | None:
+    if not (feature := named.only_feature(signature)) or not isinstance(rows, LISTS):
+        return None
+    first = rows
+    while isinstance(first, LISTS):
+        first = first_item(first)
+    if isinstance(first, str | dict):
+        return None
+    cells = {feature.name: uneven.parsed(rows)}
+    return Inputs(features.as_examples(cells, signature, body.options.table, meter=body.meter))
 
 
 def _from_bare(value: Any, signature: Signature, body: Body) -> Inputs:
@@ -197,16 +214,31 @@ def _by_keys(rows: Any, signature: Signature, body: Body) -> Iterator[_Table]:
     """Make a table of the records that have the same keys, from each batch."""
     seen = 0
     for batch in batches(rows):
-        alike: dict[tuple[str, ...], list[int]] = {}
-        for index, record in enumerate(batch):
-            if type(record) is not dict:
-                raise BadRecord(f"expected an object, got {kind_of(record)}", instance=seen + index)
-            alike.setdefault(tuple(record), []).append(index)
-        for keys, indexes in alike.items():
-            names = list(keys or signature.traits.features)  # {} leaves every feature out
-            values = [[batch[index].get(name) for index in indexes] for name in names]
-            yield _Table(names, values, body, rows=[seen + index for index in indexes])
+        if values := _uniform_columns(batch):
+            yield _Table(list(batch[0]), values, body, rows=range(seen, seen + len(batch)))
+        else:
+            yield from _grouped(batch, seen, signature, body)
         seen += len(batch)
+
+
+def _uniform_columns(records: list[Any]) -> list[list[Any]] | None:
+    """Return a column for each key of the first record, if all the records have just those."""
+    if set(map(type, records)) == {dict} and len(set(map(len, records))) == 1:
+        with suppress(KeyError):
+            return [list(map(itemgetter(name), records)) for name in records[0]]
+    return None
+
+
+def _grouped(batch: list[Any], seen: int, signature: Signature, body: Body) -> Iterator[_Table]:
+    alike: dict[tuple[str, ...], list[int]] = {}
+    for index, record in enumerate(batch):
+        if type(record) is not dict:
+            raise BadRecord(f"expected an object, got {kind_of(record)}", instance=seen + index)
+        alike.setdefault(tuple(record), []).append(index)
+    for keys, indexes in alike.items():
+        names = list(keys or signature.traits.features)  # {} leaves every feature out
+        values = [[batch[index].get(name) for index in indexes] for name in names]
+        yield _Table(names, values, body, rows=[seen + index for index in indexes])
 
 
 def _list_runs(rows: Any, names: Sequence[str], body: Body) -> Iterator[_Table]:
@@ -217,8 +249,8 @@ def _list_runs(rows: Any, names: Sequence[str], body: Body) -> Iterator[_Table]:
             if type(row) is not list or len(row) != len(names):
                 got = len(row) if type(row) is list else kind_of(row)
                 raise BadRecord(
-                    f"expected a list of {len(names)} values, one for each of the columns "
-                    f"{listed(names)}, got {got}",
+                    f"expected a list of {len(names)} values, got {got}; "
+                    f"send one for each of the columns {listed(names)}",
                     instance=index,
                 )
         values = list(map(list, zip(*batch, strict=True)))
@@ -249,7 +281,13 @@ def _joined(tables: Iterable[_Table], source: Any, signature: Signature, body: B
                 f"got {listed(part.arrays)}",
                 instance=rows[0],
             )
-        numbers.append(np.asarray(rows))
+        if unshared := part.kept.keys() ^ parts[0].kept.keys():
+            raise BadRecord(
+                f"only some records have {listed(unshared)}, which serving.toml keeps in the "
+                "reply; give it in all of them or in none",
+                instance=rows[0],
+            )
+        numbers.append(np.arange(rows.start, rows.stop) if type(rows) is range else np.array(rows))
         for name, array in columns.flattened(part.arrays).items():
             if isinstance(source, LAZY):  # the part, its copies when joined and sorted, its numbers
                 size = memory.held_by(array) + 2 * array.nbytes + 24 * len(rows)

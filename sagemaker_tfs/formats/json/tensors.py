@@ -4,6 +4,7 @@ import base64
 import json
 import struct
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
 from typing import Any, TypeGuard
@@ -161,6 +162,8 @@ def _leaves(values: list[Any], kinds: set[type], spec: TensorSpec) -> Array:
         wrong = next(value for value in values if type(value) not in _ALLOWED[dtype.kind])
         raise InvalidInput(f"{name}: expected {dtype.name} values, got {_shown(wrong)}")
     if dtype.kind == "string":
+        with suppress(TypeError, UnicodeEncodeError):
+            return dtypes.strings(list(map(str.encode, values)))
         return dtypes.strings([to_bytes(value, name) for value in values])
     wide = np.float64 if dtype.kind == "float" else dtype.numpy
     try:

@@ -116,7 +116,7 @@ def _objects(arrays: Columns) -> list[bytes]:
     columns = [rows(name, array) for name, array in arrays.items()]
     keys = (orjson.dumps(name).replace(b"%", b"%%") for name in arrays)
     template = b"{%b}" % b",".join(key + b":%b" for key in keys)
-    return [template % row for row in zip(*columns, strict=True)]
+    return list(map(template.__mod__, zip(*columns, strict=True)))
 
 
 def require_rows(arrays: Columns) -> int:
@@ -189,14 +189,18 @@ def rows(name: str, array: Column) -> list[bytes]:
         pairs = zip(array.written(_string), rows("", array.scores.reshape(-1)), strict=True)
         return _nest([b'{"label":%b,"score":%b}' % pair for pair in pairs], array.scores.shape)
     if isinstance(array, Kept):
-        return list(map(_kept, array.values))
+        return _kept_rows(array.values.tolist())
     assert isinstance(array, np.ndarray)
     if array.dtype == object:
         write = b64 if name.endswith("_bytes") else _string
-        return _nest([write(value) for value in array.flat], array.shape)
-    if array.ndim == 1 and array.size:
-        return tensor(name, array)[1:-1].split(b",")
-    return [tensor(name, row) for row in array]
+        values = array.ravel().tolist()
+        written = {value: write(value) for value in set(values)}  # Labels repeat.
+        return _nest(list(map(written.__getitem__, values)), array.shape)
+    if not array.size:
+        return [tensor(name, row) for row in array]
+    closing, opening = b"]" * (array.ndim - 1), b"[" * (array.ndim - 1)
+    text = tensor(name, array)[1:-1]
+    return text.replace(closing + b"," + opening, closing + b"\n" + opening).split(b"\n")
 
 
 def _nest(items: list[bytes], shape: tuple[int, ...]) -> list[bytes]:
@@ -205,6 +209,14 @@ def _nest(items: list[bytes], shape: tuple[int, ...]) -> list[bytes]:
         size, groups = shape[axis], math.prod(shape[:axis])
         items = [b"[%b]" % b",".join(items[i * size : (i + 1) * size]) for i in range(groups)]
     return items
+
+
+def _kept_rows(values: list[Any]) -> list[bytes]:
+    if set(map(type, values)) <= {str, int}:
+        with suppress(TypeError):  # No value that orjson writes holds a line break.
+            text = orjson.dumps(values, option=orjson.OPT_INDENT_2)
+            return text[4:-2].split(b",\n  ") if values else []
+    return list(map(_kept, values))
 
 
 def _kept(value: Any) -> bytes:

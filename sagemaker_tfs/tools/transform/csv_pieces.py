@@ -76,7 +76,8 @@ class CsvSplitter:
             )
         piece = None
         for piece in _cut(chain(start, lines), content_type, layout, self._splitting):
-            if any(rows.line_breaks(item.strip()) for item in piece.items if '"' in item):
+            quoted = "".join([item.strip() for item in piece.items if '"' in item])
+            if "\n" in quoted or "\r" in quoted:
                 self._warn("breaks", _LINE_BREAK_IN_JOB)
             piece.takes_csv_reply = answer.answers_header or not layout.has_header
             yield piece

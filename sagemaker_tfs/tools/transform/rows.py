@@ -3,9 +3,12 @@
 Text is held as Latin-1, which keeps every byte as it is.
 """
 
+import csv
 from collections.abc import Iterable, Iterator
+from itertools import chain, islice, repeat
 
 from sagemaker_tfs.errors import SetupError
+from sagemaker_tfs.formats import counting
 from sagemaker_tfs.formats.csv import detection
 from sagemaker_tfs.formats.csv import rows as csv_rows
 from sagemaker_tfs.formats.csv.layout import Layout
@@ -13,11 +16,13 @@ from sagemaker_tfs.settings import MEGABYTE
 
 BYTES_AS_TEXT = "latin-1"
 _BOM = "\xef\xbb\xbf"
+_SPACES = "".join(filter(str.isspace, map(chr, range(256))))
+_BLOCK_BYTES, _BLOCK_LINES = 64 * 1024, 1024
 _LONGEST_ROW = 100 * MEGABYTE  # a job's largest payload
 
 
 def line_breaks(text: str) -> int:
-    return csv_rows.line_breaks(text.encode(BYTES_AS_TEXT))
+    return counting.line_breaks(text.encode(BYTES_AS_TEXT))
 
 
 def of_lines(lines: Iterable[str]) -> Iterator[str]:
@@ -36,8 +41,50 @@ def of_csv(lines: Iterable[str], layout: Layout) -> Iterator[str]:
 
     The rows of empty cells that spreadsheets leave at the end of a file are left out.
     """
+    lines, last_line = iter(lines), layout.skipped_lines
+    empty: list[str] = []
+    while block := _block(lines):
+        if _is_record_on_each_line(block, layout):
+            yield from empty
+            empty.clear()
+            yield from block
+            last_line += len(block)
+            continue
+        end = last_line + len(block)
+        for last_line, cells, text in _rows(chain(block, lines), layout, last_line):  # noqa: B020
+            if csv_rows.is_empty(cells) and (layout.padded or '"' not in text):
+                empty.append(text)
+            else:
+                yield from empty
+                empty.clear()
+                yield text
+            if last_line >= end:
+                break
+
+
+def _block(lines: Iterator[str]) -> list[str]:
+    """Take as many lines as fill a block, if they are as long as the first."""
+    block = list(islice(lines, 1))
+    if block:
+        block += islice(lines, min(_BLOCK_BYTES // len(block[0]), _BLOCK_LINES))
+    return block
+
+
+def _is_record_on_each_line(block: list[str], layout: Layout) -> bool:
+    if not all(map(str.strip, block, repeat(f'{layout.separator}"{_SPACES}'))):
+        return False
+    quoted = [line for line in block if '"' in line]
+    # A cell that is still open at the end swallows the line that is added here.
+    rows = csv.reader([*quoted, "x"], delimiter=layout.separator, skipinitialspace=layout.padded)
+    return len(list(rows)) == len(quoted) + 1
+
+
+def _rows(
+    lines: Iterable[str], layout: Layout, last_line: int
+) -> Iterator[tuple[int, list[str], str]]:
+    """Yield each row's last line, its cells and its text."""
     taken: list[str] = []
-    size, last_line = 0, layout.skipped_lines
+    size = 0
 
     def noted() -> Iterator[str]:
         nonlocal size
@@ -47,18 +94,12 @@ def of_csv(lines: Iterable[str], layout: Layout) -> Iterator[str]:
             taken.append(line)
             yield line
 
-    empty: list[str] = []
     # The server reports a misplaced quote when it gets the row.
     rows = csv_rows.cut(noted(), layout.separator, layout.padded, last_line, strict=False)
-    for last_line, cells in rows:  # noqa: B007
-        text, size = "".join(taken), 0
+    for last_line, cells in rows:
+        yield last_line, cells, "".join(taken)
         taken.clear()
-        if csv_rows.is_empty(cells) and (layout.padded or '"' not in text):
-            empty.append(text)
-        else:
-            yield from empty
-            empty.clear()
-            yield text
+        size = 0
 
 
 def without_bom(lines: Iterator[str]) -> Iterator[str]:

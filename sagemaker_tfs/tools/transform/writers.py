@@ -61,27 +61,45 @@ def free_name(taken: Any) -> str:
     return name
 
 
-class JsonWriter(Writer[bytes]):
+class JsonPart(NamedTuple):
+    text: bytes
+    keys: list[str] | None  # of its first answer, if those of every piece must be the same
+
+
+class JsonWriter(Writer[JsonPart]):
     """Asks for JSON even to write JSON Lines, which servers answer in more than one way."""
 
     _started = False
+    _keys: list[str] | None = None
 
     def accept(self, piece: Piece, name: str | None) -> str:
         return JSON
 
-    def read(self, piece: Piece, reply: Reply, name: str | None) -> bytes:
+    def read(self, piece: Piece, reply: Reply, name: str | None) -> JsonPart:
         records = self._json_records(piece, reply)
         if b"\n" in reply.body or b"\r" in reply.body:  # in JSON, a line break is only ever layout
             records = [_LINE_BREAK.sub(b"", record) for record in records]
         if name is not None:
             records = [_with_name(record.strip(), name) for record in records]
-        return b",\n".join(records) if self.media_type == JSON else b"\n".join([*records, b""])
+        keys = None
+        if records and name is None and not self._opaque:
+            is_object = records[0].startswith(b"{") and not records[0].startswith(b'{"b64"')
+            keys = sorted(json.loads(records[0].decode(errors="replace"))) if is_object else []
+        text = b",\n".join(records) if self.media_type == JSON else b"\n".join([*records, b""])
+        return JsonPart(text, keys)
 
-    def write(self, part: bytes, file: IO[bytes]) -> None:
-        if self.media_type == JSON and part:
+    def write(self, part: JsonPart, file: IO[bytes]) -> None:
+        if self._keys is None:
+            self._keys = part.keys
+        elif part.keys != self._keys:
+            raise Refused(
+                f"expected answers with the keys of the first, {quoted(self._keys)}, got "
+                f"{quoted(part.keys)}; give a kept column in all the records or in none"
+            )
+        if self.media_type == JSON and part.text:
             file.write(b",\n" if self._started else b'{"predictions":[\n')
             self._started = True
-        file.write(part)
+        file.write(part.text)
 
     def finish(self, file: IO[bytes]) -> None:
         if self.media_type == JSON:

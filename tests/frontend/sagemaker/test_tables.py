@@ -72,7 +72,7 @@ def test_a_long_list_of_records(server, scores):
 
 def test_a_record_without_its_id_is_refused(server):
     reply = server.invoke([{"id": 1, "age": 1, "city": "a"}, {"age": 1, "city": "a"}])
-    assert reply.status_code == 400 and "instance 1: expected one column 'id'" in reply.text
+    assert reply.status_code == 400 and "instance 1: only some records have 'id'" in reply.text
 
 
 def test_a_fault_has_its_place_beside_the_error(server):

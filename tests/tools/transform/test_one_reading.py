@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from sagemaker_tfs.errors import SetupError
 from tests.support.servers import MODELS, Server
 
 CITIES = {"Oslo": 0, "São Paulo": 1, "007": 2, "Washington, DC": 3, 'a "b"\nc': -1, "2,5": -1}
@@ -143,6 +144,15 @@ def test_a_rehearsal_is_as_strict_on_a_server_that_is_not_in_a_job(
     options = ("--url", endpoint.url, "--piece-mb", 0.0001, "--as-job")
     result = command(*options, "in.csv", "-o", "out.csv")
     assert result.returncode == 1 and message in result.stderr
+
+
+@pytest.mark.parametrize("output", ["out.jsonl", "out.csv", "out.parquet"])
+@pytest.mark.parametrize("piece_bytes", [1, 1000])
+def test_an_id_in_only_some_records_is_refused(score, output, piece_bytes):
+    record = {"age": 2, "city": "Oslo", "id": 1}
+    text = "\n".join(map(json.dumps, [record | {"name": "a"}, record]))
+    with pytest.raises(SetupError, match=r"only some records|of the first"):
+        score("listed", text, "in.jsonl", output, piece_bytes=piece_bytes)
 
 
 def test_parquet_has_its_outputs_in_natural_order(score):
