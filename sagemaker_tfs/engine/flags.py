@@ -33,6 +33,7 @@ class Flags:
     saved_model_tags: str = "serve"
     enable_signature_method_name_check: bool = False
     enable_grpc_healthcheck_service: bool = False
+    xla_cpu_compilation_enabled: bool = False
     version: bool = False
     openvino: bool = False  # This one is ours: it replaces the TensorFlow session.
     # These are accepted, and have no effect here.

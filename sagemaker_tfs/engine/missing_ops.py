@@ -13,7 +13,6 @@ from sagemaker_tfs.errors import NotFound
 from sagemaker_tfs.models import graphs, op_packages
 
 log = logging.getLogger(__name__)
-_INIT_SIGNATURE = "__saved_model_init_op"
 
 
 def set_aside(meta_graph: Any) -> dict[str, str]:
@@ -28,7 +27,7 @@ def set_aside(meta_graph: Any) -> dict[str, str]:
     walker = graphs.Graph(graph)
     for name, signature in meta_graph.signature_def.items():
         if needed := unknown & {node.op for node, _ in walker.reached_by(signature)}:
-            if name == _INIT_SIGNATURE:
+            if name == graphs.INIT_SIGNATURE:
                 raise not_registered(min(needed))
             blocked |= {info.name: min(needed) for info in signature.outputs.values()}
     for function in graph.library.function:

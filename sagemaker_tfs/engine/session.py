@@ -10,7 +10,7 @@ from tensorflow.python.client import pywrap_tf_session
 from tensorflow.python.saved_model.loader_impl import SavedModelLoader
 
 from sagemaker_tfs import errors
-from sagemaker_tfs.engine import missing_ops
+from sagemaker_tfs.engine import missing_ops, xla
 from sagemaker_tfs.engine.flags import Flags
 from sagemaker_tfs.protos import serving
 from sagemaker_tfs.tensors.dtypes import Array
@@ -40,7 +40,10 @@ class Session:
             with self._graph.as_default():
                 tags = flags.saved_model_tags.split(",")
                 loader = SavedModelLoader(str(folder))
-                self._blocked = missing_ops.set_aside(loader.get_meta_graph_def_from_tags(tags))
+                meta_graph = loader.get_meta_graph_def_from_tags(tags)
+                self._blocked = missing_ops.set_aside(meta_graph)
+                may_compile = flags.xla_cpu_compilation_enabled
+                self._need_xla = set() if may_compile else xla.compiled_outputs(meta_graph)
                 meta_graph = loader.load(self._session, tags)
             self._session._extend_graph()
         except tf.errors.OpError as error:
@@ -60,6 +63,8 @@ class Session:
             raise errors.DeadlineExceeded("the deadline passed before the graph ran")
         for name in self._blocked.keys() & fetches:
             raise missing_ops.not_registered(self._blocked[name])
+        if not self._need_xla.isdisjoint(fetches):
+            raise errors.Unimplemented(xla.DISABLED)
         options = None
         if timeout < _LONGEST_TIMEOUT:
             proto = tf.compat.v1.RunOptions(timeout_in_ms=max(int(timeout * 1000), 1))

@@ -9,6 +9,7 @@ import numpy as np
 
 from sagemaker_tfs.errors import InvalidInput, TooLarge
 from sagemaker_tfs.formats.interface import Inputs
+from sagemaker_tfs.inference.sparse import sparse_parts
 from sagemaker_tfs.tensors.columns import Ragged
 from sagemaker_tfs.tensors.dtypes import Array, Arrays
 from sagemaker_tfs.tensors.signatures import Signature, TensorSpec
@@ -286,9 +287,13 @@ def _has_batch_of_one(signature: Signature) -> bool:
 
 
 def as_fed(values: Values, signature: Signature) -> Arrays:
-    """Split each ragged input into the parts that the signature takes."""
-    view, renamed, fed = signature.as_named(values), signature.traits.renamed_inputs, {}
+    """Split each ragged or sparse input into the parts that the signature takes."""
+    view, renamed = signature.as_named(values), signature.traits.renamed_inputs
+    fed: Arrays = {}
     for name, value in values.items():
+        if view is not signature and (sparse := signature.traits.sparse_inputs.get(name)):
+            fed.update(zip(sparse.parts, sparse_parts(value, view.inputs[name]), strict=True))
+            continue
         if view is signature or name not in signature.traits.ragged_inputs:
             assert isinstance(value, np.ndarray)
             fed[name if view is signature else renamed.get(name, name)] = value

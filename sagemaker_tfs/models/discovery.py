@@ -2,9 +2,10 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from sagemaker_tfs.errors import SetupError, listed
@@ -105,6 +106,8 @@ def scan(root: Path) -> Layout:
         raise SetupError(f"the model directory {root} does not exist. Expected {WANTED_LAYOUT}")
     layout = Layout(root)
     _search(layout)
+    names = distinct_names({model.path: model.name for model in layout.models}, root)
+    layout.models = [replace(model, name=names[model.path]) for model in layout.models]
     by_name: dict[str, Model] = {}
     for model in layout.models:
         if (other := by_name.setdefault(model.name, model)) is not model:
@@ -126,6 +129,24 @@ def scan(root: Path) -> Layout:
     layout.models.sort(key=lambda model: model.name)
     layout.errors += [*_misplaced_options(layout), *_misplaced_labels(layout)]
     return layout
+
+
+def distinct_names(names: Mapping[Path, str], root: Path) -> dict[Path, str]:
+    """Where models share a name, give them those of the nearest folders above that all differ."""
+    sharing, found = defaultdict(list), dict(names)
+    for path, name in names.items():
+        sharing[name].append(path)
+    for name, paths in sharing.items():
+        if len(paths) == 1:
+            continue
+        taken = set(found.values()) - {name}
+        above = [path.relative_to(root).parts[:-1] or (name,) for path in paths]
+        for level in range(1, max(map(len, above)) + 1):
+            new = [parts[-min(level, len(parts))] for parts in above]
+            if len(set(new) - taken) == len(paths) and all(map(str.isprintable, new)):
+                found.update(zip(paths, new, strict=True))
+                break
+    return found
 
 
 def walk(
@@ -209,11 +230,39 @@ def importable_kind(path: Path) -> str | None:
         return None if _why_no_keras_model(path) else "Keras"
     if path.suffix.lower() == ".pb" and sniffing.is_graph(path):
         return FROZEN
+    if sniffing.is_keras_architecture(path):
+        return "Keras" if _weights_files(path.parent) else None
     return "TF.js" if path.name == "model.json" else None
 
 
 def import_name(source: Path) -> str:
-    return source.parent.name if importable_kind(source) == "TF.js" else source.stem
+    return source.parent.name if source.name == "model.json" else source.stem
+
+
+def weights_of(architecture: Path) -> Path:
+    """Find the weights for a file from Keras's to_json: those of its name, or the only ones."""
+    files, stem = _weights_files(architecture.parent), architecture.stem
+    named = [path for path in files if re.sub(r"[._-]weights$", "", path.stem) == stem]
+    if len(_architectures(architecture.parent)) == 1:
+        named = named or files
+    if len(named) != 1:
+        raise SetupError(
+            f"expected one file of weights for {architecture}, such as {stem}.weights.h5 beside "
+            f"it, got {listed([path.name for path in files])}"
+        )
+    return named[0]
+
+
+def _weights_files(folder: Path) -> list[Path]:
+    return [path for path in _listing(folder) if _why_no_keras_model(path) == ONLY_WEIGHTS]
+
+
+def _architectures(folder: Path) -> list[Path]:
+    return list(filter(sniffing.is_keras_architecture, _listing(folder)))
+
+
+def _listing(folder: Path) -> list[Path]:
+    return next((files for _, _, files in walk(folder)), [])
 
 
 def _why_no_keras_model(path: Path) -> str | None:
@@ -300,8 +349,11 @@ def _note_file(path: Path, layout: Layout) -> None:
     }
     if importable_kind(path):
         layout.importable.append(path)
+    elif sniffing.is_keras_architecture(path):
+        layout.warnings.append(f"skipped {layout.show(path)}: no file of weights is beside it")
     elif reason := _why_no_keras_model(path):
-        layout.warnings.append(f"skipped {layout.show(path)}: {reason}")
+        if reason != ONLY_WEIGHTS or not _architectures(path.parent):
+            layout.warnings.append(f"skipped {layout.show(path)}: {reason}")
     elif reason := reasons.get(path.name):
         layout.warnings.append(f"skipped {layout.show(path)}: {reason}; export a SavedModel")
     elif path.name.endswith((".tar.gz", ".tgz", ".zip")):

@@ -2,9 +2,11 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
 from sagemaker_tfs.protos import tensorflow as tf
 
+INIT_SIGNATURE = "__saved_model_init_op"
 Scope = Mapping[str, tf.NodeDef]  # the nodes of the graph, or of one function
 Reached = list[tuple[tf.NodeDef, Scope]]
 _CHANGES_STATE = re.compile(
@@ -16,6 +18,7 @@ _CHANGES_STATE = re.compile(
 _SIZE_DEPENDS_ON_VALUES = re.compile(
     r"Where|NonMaxSuppression|Unique|StringSplit|UnicodeDecode|DecodeRaw|DecodeWav|DynamicPartition"
 )
+_CONTAINERS = ("list_value", "tuple_value", "dict_value", "named_tuple_value")
 
 
 class Graph:
@@ -37,7 +40,11 @@ class Graph:
         outputs, inputs = (
             (i.name for i in s.values()) for s in (signature.outputs, signature.inputs)
         )
-        reached: Reached = [(node, self.nodes) for node in self.needed_for(outputs, inputs)]
+        return self.reached_from(self.needed_for(outputs, inputs))
+
+    def reached_from(self, nodes: Iterable[tf.NodeDef]) -> Reached:
+        """Return these nodes, and those of every function that they call."""
+        reached: Reached = [(node, self.nodes) for node in nodes]
         functions = dict(self.functions)
         for node, _ in reached:  # the list grows as functions are found
             for called in _called(node):
@@ -54,6 +61,26 @@ def node_name(tensor_name: str) -> str:
 def attribute(node: tf.NodeDef, name: str) -> tf.AttrValue:
     """Indexing would add the attribute, to a graph that may be written out again."""
     return node.attr.get(name) or tf.AttrValue()
+
+
+def add_node(graph: tf.GraphDef, op: str, /, *inputs: str, **attributes: Any) -> str:
+    """Return the name of the new node. Each attribute is given as the fields of an AttrValue."""
+    name = f"sagemaker_tfs/{op}_{len(graph.node)}"
+    values = {key: tf.AttrValue(**fields) for key, fields in attributes.items()}
+    graph.node.add(name=name, op=op, input=inputs, attr=values)
+    return name
+
+
+def leaves(value: tf.StructuredValue, key: str = "") -> Iterator[tuple[str, tf.StructuredValue]]:
+    """Flatten a Python value in the order that TensorFlow does. A leaf has its key, or else ""."""
+    if value.WhichOneof("kind") not in _CONTAINERS:
+        yield key, value
+    for item in (*value.list_value.values, *value.tuple_value.values):
+        yield from leaves(item)
+    for name in sorted(value.dict_value.fields):
+        yield from leaves(value.dict_value.fields[name], name)
+    for pair in value.named_tuple_value.values:
+        yield from leaves(pair.value, pair.key)
 
 
 def changes_state(reached: Reached) -> bool:

@@ -3,13 +3,12 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from sagemaker_tfs.models.graphs import Graph, attribute, node_name
+from sagemaker_tfs.models.graphs import INIT_SIGNATURE, Graph, attribute, node_name
 from sagemaker_tfs.protos import tensorflow as tf
 from sagemaker_tfs.tensors.columns import ragged_suffixes
 from sagemaker_tfs.tensors.traits import SPARSE_PARTS
 
 _Infos = dict[str, tf.TensorInfo]
-_INIT_SIGNATURE = "__saved_model_init_op"
 
 
 def join_twin_variables(graph: Graph, meta_graph: tf.MetaGraphDef) -> int:
@@ -33,7 +32,7 @@ def join_twin_variables(graph: Graph, meta_graph: tf.MetaGraphDef) -> int:
     read_later: list[str] = []
     for name, signature in meta_graph.signature_def.items():
         outputs = [info.name for info in signature.outputs.values()]
-        (at_load if name == _INIT_SIGNATURE else read_later).extend(outputs)
+        (at_load if name == INIT_SIGNATURE else read_later).extend(outputs)
     filled = {node.name for node in graph.needed_for(at_load)}
     count = 0
     for node in graph.needed_for(read_later):

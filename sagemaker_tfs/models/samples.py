@@ -36,6 +36,10 @@ def arrays(signature: Signature) -> Arrays:
     for parts in signature.traits.ragged_inputs.values():
         for splits in parts[1:]:
             found[splits] = np.arange(2, dtype=found[splits].dtype)
+    for name, sparse in signature.traits.sparse_inputs.items():
+        indices, _, sizes = sparse.parts
+        found[sizes] = np.array(_shape(signature.nested.inputs[name]), np.int64)
+        found[indices] = np.zeros((1, len(found[sizes])), np.int64)
     return found
 
 
@@ -61,7 +65,7 @@ def curl_line(destination: CurlDestination, signature: Signature) -> str | None:
     elif features:
         encoded = base64.b64encode(_example(signature)).decode()
         body = json.dumps({**fields, "inputs": [{"b64": encoded}]})
-    elif signature.traits.ragged_inputs and not is_invocation:
+    elif signature.nested is not signature and not is_invocation:
         values = {name: array.tolist() for name, array in arrays(signature).items()}
         body = json.dumps({**fields, "inputs": values}, default=bytes.decode)
     elif sum(math.prod(_shape(spec)) for spec in specs.values()) <= _MOST_LITERAL_VALUES:

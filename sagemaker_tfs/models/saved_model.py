@@ -3,7 +3,7 @@
 import stat
 from collections import defaultdict
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,6 +15,7 @@ from sagemaker_tfs.models import (
     example_features,
     graphs,
     independence,
+    loading,
     mending,
     ragged_inputs,
 )
@@ -22,11 +23,10 @@ from sagemaker_tfs.models.discovery import EXPORT_FOLDERS, MODEL_FILE, walk
 from sagemaker_tfs.protos import tensorflow as tf
 from sagemaker_tfs.tensors import signatures
 from sagemaker_tfs.tensors.signatures import Signature
-from sagemaker_tfs.tensors.traits import Traits
+from sagemaker_tfs.tensors.traits import Broadcasting, Sparse, Traits
 
 WARMUP_FILE = "assets.extra/tf_serving_warmup_requests"
 _CHECKPOINT = "variables/variables.index"
-_VARIABLE_OPS = ("VarHandleOp", "VariableV2", "Variable")
 
 
 @dataclass(frozen=True)
@@ -54,6 +54,12 @@ def read(folder: Path) -> Contents:
 
 def read_and_mend(folder: Path) -> tuple[Contents, tf.SavedModel]:
     """Describe the model as it is served. If it has `mends`, engines need the returned graph."""
+    saved, graph, mends = read_loadable(folder)
+    return _contents(graph, (folder / WARMUP_FILE).exists(), mends), saved
+
+
+def read_loadable(folder: Path) -> tuple[tf.SavedModel, tf.MetaGraphDef, list[str]]:
+    """Mend only what loading needs. Return the model, the graph to serve, and the mends."""
     path = folder / MODEL_FILE
     try:
         saved = tf.SavedModel.FromString(path.read_bytes())
@@ -61,22 +67,27 @@ def read_and_mend(folder: Path) -> tuple[Contents, tf.SavedModel]:
         raise SetupError(f"cannot read {path}: {error.strerror}") from None
     except DecodeError:
         raise SetupError(f"cannot parse {path}: it is truncated or corrupt") from None
-    if not (candidates := saved.meta_graphs):
+    if not saved.meta_graphs:
         raise SetupError(f"cannot parse {path}: it holds no graph")
-    graph = next((g for g in candidates if g.meta_info_def.tags == ["serve"]), candidates[0])
-    has_variables = any(node.op in _VARIABLE_OPS for node in graph.graph_def.node)
+    has_checkpoint = (folder / _CHECKPOINT).exists()
+    try:
+        graph, mends = loading.mend(saved, has_checkpoint)
+    except SetupError as error:
+        raise SetupError(f"cannot serve the model in {folder}: {error}") from None
+    has_variables = any(node.op in loading.VARIABLE_OPS for node in graph.graph_def.node)
     # TF Serving would load this without a word, and then fail every request.
-    if has_variables and graph.HasField("saver_def") and not (folder / _CHECKPOINT).exists():
+    if has_variables and graph.HasField("saver_def") and not has_checkpoint:
         raise SetupError(f"the model in {folder} is incomplete: {_CHECKPOINT} is missing")
-    return _contents(graph, (folder / WARMUP_FILE).exists()), saved
+    return saved, graph, mends
 
 
-def _contents(meta_graph: tf.MetaGraphDef, has_warmup: bool) -> Contents:
+def _contents(meta_graph: tf.MetaGraphDef, has_warmup: bool, mends: list[str]) -> Contents:
     graph = graphs.Graph(meta_graph.graph_def)
-    mends, traits, stateful = [], {}, set()
+    traits, stateful = {}, set()
     for name in signatures.from_protos(meta_graph.signature_def):
         definition = meta_graph.signature_def[name]
         parts: dict[tuple[str, str], dict[str, tuple[str, ...]]] = defaultdict(dict)
+        listed_shapes = {key: _dense_shape(info) for key, info in definition.inputs.items()}
         for side, kind, tensor, names in mending.list_parts(definition):
             parts[kind, side][tensor] = names
             mends.append(
@@ -88,18 +99,27 @@ def _contents(meta_graph: tf.MetaGraphDef, has_warmup: bool) -> Contents:
         if graphs.changes_state(reached):
             stateful.add(name)
         takes_one_string = [info.dtype for info in definition.inputs.values()] == [tf.DT_STRING]
-        inputs = parts["ragged", "input"] or ragged_inputs.find(
-            graph, meta_graph.object_graph_def, definition
+        inputs = ragged_inputs.Found(
+            parts["ragged", "input"],
+            {
+                key: Sparse(names, listed_shapes[key])
+                for key, names in parts["sparse", "input"].items()
+            },
         )
+        if not (inputs.ragged or inputs.sparse):
+            inputs = ragged_inputs.find(graph, meta_graph.object_graph_def, definition)
         traits[name] = Traits(
-            {tensor: names for tensor, names in inputs.items() if len(names) > 1},
+            inputs.ragged,
             parts["ragged", "output"],
             parts["sparse", "output"],
             example_features.read(reached) if takes_one_string else {},
             graphs.sizes_vary(reached) or any(map(_may_be_size, definition.inputs.values())),
-            {tensor: names[0] for tensor, names in inputs.items() if len(names) == 1},
-            broadcasting.read(graph, definition, signature, reached),
+            inputs.renamed,
+            _by_both_names(
+                broadcasting.read(graph, definition, signature, reached), inputs.renamed
+            ),
             independence.obstacle(graph, definition),
+            sparse_inputs=inputs.sparse,
         )
     if count := mending.join_twin_variables(graph, meta_graph):
         mends.append(
@@ -108,6 +128,21 @@ def _contents(meta_graph: tf.MetaGraphDef, has_warmup: bool) -> Contents:
         )
     found = signatures.from_protos(meta_graph.signature_def, traits)
     return Contents(found, frozenset(stateful), has_warmup, tuple(mends))
+
+
+def _dense_shape(info: tf.TensorInfo) -> tuple[int, ...] | None:
+    if info.HasField("composite_tensor"):
+        return ragged_inputs.dense_shape(info.composite_tensor.type_spec)
+    return signatures.shape_of(info.tensor_shape) or None
+
+
+def _by_both_names(found: Broadcasting, renamed: dict[str, str]) -> Broadcasting:
+    def both(names: frozenset[str]) -> frozenset[str]:
+        return names | {own for own, exported in renamed.items() if exported in names}
+
+    return replace(
+        found, scalars=both(found.scalars), spread=both(found.spread), doubtful=both(found.doubtful)
+    )
 
 
 def _may_be_size(info: tf.TensorInfo) -> bool:

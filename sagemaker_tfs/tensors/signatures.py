@@ -90,7 +90,7 @@ class Signature:
     @cached_property
     def is_plain(self) -> bool:
         traits = self.traits
-        return not (traits.features or traits.ragged_inputs or traits.nests_outputs)
+        return self.nested is self and not (traits.features or traits.nests_outputs)
 
     def takes_as_declared(self, values: Mapping[str, object]) -> bool:
         """Say whether these are all arrays of the declared shapes."""
@@ -102,7 +102,7 @@ class Signature:
     @cached_property
     def has_batch_dimension(self) -> bool:
         """Say whether the declared shapes allow rows of several requests in one call."""
-        if self.traits.ragged_inputs or self.traits.nests_outputs:
+        if self.traits.splits_inputs or self.traits.nests_outputs:
             return False
         return bool(self.inputs) and all(
             spec.shape is None or spec.shape[:1] == (-1,)
@@ -142,14 +142,18 @@ class Signature:
 
     @cached_property
     def nested(self) -> "Signature":
-        """The signature as Python sees it, with each ragged input in place of its parts."""
-        if not self.traits.ragged_inputs:
+        """The signature as Python sees it, with ragged and sparse inputs whole."""
+        if not (self.traits.splits_inputs or self.traits.renamed_inputs):
             return self
         inputs = dict(self.inputs)
         for name, parts in self.traits.ragged_inputs.items():
             values, *splits = map(inputs.pop, parts)
             shape = (-1,) * len(splits) + (values.shape or (-1,))
             inputs[name] = TensorSpec(name, values.dtype, shape)
+        for name, sparse in self.traits.sparse_inputs.items():
+            _, values, sizes = map(inputs.pop, sparse.parts)
+            rank = (sizes.shape or (-1,))[0]
+            inputs[name] = TensorSpec(name, values.dtype, sparse.shape or (-1,) * rank or None)
         for name, exported in self.traits.renamed_inputs.items():
             inputs[name] = replace(inputs.pop(exported), name=name)
         return replace(self, inputs=dict(sorted(inputs.items())))
@@ -171,7 +175,15 @@ class Signature:
         """Return the view that a table with these columns speaks of."""
         if self.inputs.keys() <= set(names):
             return self
-        return self.by_feature if self.traits.features else self.nested
+        if self.traits.features:
+            return self.by_feature
+        own = self.traits.renamed_inputs
+        if own and not self.traits.splits_inputs and own.keys().isdisjoint(names):
+            # The exported names may be spelled loosely too, as in INPUTS or inputs_0.
+            stem = min(self.inputs).casefold()
+            if any(name.casefold().startswith(stem) for name in names):
+                return self
+        return self.nested
 
 
 def from_protos(
@@ -192,7 +204,9 @@ def from_protos(
 
 
 def default_name(signatures: Collection[str]) -> str:
-    """On /invocations, a model's only signature is its default."""
+    """On /invocations, a model's only signature is its default, and so is TF Hub's `default`."""
+    if "default" in signatures and DEFAULT_SIGNATURE not in signatures:
+        return "default"
     return next(iter(signatures)) if len(signatures) == 1 else DEFAULT_SIGNATURE
 
 

@@ -19,6 +19,14 @@ class Feature:
 
 
 @dataclass(frozen=True)
+class Sparse:
+    """A sparse input, which dense rows can fill."""
+
+    parts: tuple[str, ...]  # in the order of SPARSE_PARTS
+    shape: tuple[int, ...] | None
+
+
+@dataclass(frozen=True)
 class Broadcasting:
     """What the graph would do with shapes that the signature does not declare."""
 
@@ -38,11 +46,16 @@ class Traits:
     sparse_outputs: Parts = field(default_factory=dict)  # in the order of SPARSE_PARTS
     features: Mapping[str, Feature] = field(default_factory=dict)
     sizes_vary: bool = False  # an output's length may depend on the values of the inputs
-    # Beside a ragged input, an export renames the plain ones too. These are by their own names.
+    # An export renames the inputs in a dict, or beside a ragged one. These are by their own names.
     renamed_inputs: Mapping[str, str] = field(default_factory=dict)
     broadcasting: Broadcasting = Broadcasting()
     # What keeps its rows from being proved independent, or None if they are.
     obstacle: str | None = "its graph has not been read"
+    sparse_inputs: Mapping[str, Sparse] = field(default_factory=dict)
+
+    @property
+    def splits_inputs(self) -> bool:
+        return bool(self.ragged_inputs or self.sparse_inputs)
 
     @property
     def nests_outputs(self) -> bool:

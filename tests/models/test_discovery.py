@@ -43,7 +43,7 @@ def test_layouts(tmp_path, folders, expected, default):
 @pytest.mark.parametrize(
     ("files", "message"),
     [
-        (["a/m/1/saved_model.pb", "b/m/1/saved_model.pb"], "two models are named 'm'"),
+        (["m/1/saved_model.pb", "m/m/1/saved_model.pb"], "two models are named 'm'"),
         (["m/1/saved_model.pb", "m/01/saved_model.pb"], "both version 1"),
         (["net.h5"], "Found 'net.h5'.*Expected NAME/VERSION/saved_model.pb"),
         (["m/1/export.meta"], "session bundle"),
@@ -52,6 +52,21 @@ def test_layouts(tmp_path, folders, expected, default):
 def test_bad_layouts(tmp_path, files, message):
     with pytest.raises(SetupError, match=message):
         scan(tmp_path, *files).check()
+
+
+@pytest.mark.parametrize(
+    ("folders", "names"),
+    [
+        (["a/saved_model", "b/saved_model", "c/other"], ["a", "b", "other"]),
+        (["a/export/Servo", "b/export/Servo"], ["a", "b"]),
+        (["m", "old/m"], ["m", "old"]),
+        (["x/a/m", "y/b/m", "a"], ["a", "x", "y"]),
+    ],
+)
+def test_models_of_one_name_take_those_of_the_folders_above(tmp_path, folders, names):
+    layout = scan(tmp_path, *(f"{folder}/1/saved_model.pb" for folder in folders))
+    layout.check()
+    assert [model.name for model in layout.models] == names
 
 
 def test_what_is_skipped_is_named(tmp_path):

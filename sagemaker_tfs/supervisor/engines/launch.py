@@ -118,6 +118,8 @@ def flags(settings: Settings, socket_path: str, config: Path, batching: Path | N
         "model_config_file": config,
         "max_num_load_retries": 0,  # the default takes five minutes to report a broken model
         "allow_version_labels_for_unavailable_models": "true",
+        # This compiles only the functions that ask for it, which would otherwise fail.
+        "xla_cpu_compilation_enabled": "true",
         # Calls beyond this quota are refused, not queued. Threads start only when needed.
         "grpc_max_threads": at_once + 64,
         "tensorflow_intra_op_parallelism": settings.engine.intra_op_threads or quota,

@@ -28,9 +28,10 @@ def open_models(
     if layout.models or not layout.importable:
         return layout
     imported = scratch / "imported"
-    for source in layout.importable:
+    own_names = {source: discovery.import_name(source) for source in layout.importable}
+    names = discovery.distinct_names(own_names, layout.root)
+    for source, name in names.items():
         problem = f"no SavedModel in {path}. {layout.why_empty()}. "
-        name = discovery.import_name(source)
         if not has_tensorflow():
             by_hand = shlex.join(["sagemaker-tfs", "import", str(source), f"models/{name}"])
             raise SetupError(f"{problem}Importing it {NEEDS_TENSORFLOW}. Then run: {by_hand}")
@@ -52,7 +53,7 @@ def open_models(
             raise SetupError(
                 f"{problem}Importing it failed: {child.cause().removeprefix('error: ')}"
             )
-    folders = {discovery.import_name(source): source.parent for source in layout.importable}
+    folders = {name: source.parent for source, name in names.items()}
     layout.models = [
         replace(model, imported_from=folders[model.name])
         for model in discovery.scan(imported).models

@@ -12,7 +12,7 @@ import tomli_w
 from tensorflow.python.saved_model.loader_impl import SavedModelLoader
 
 from sagemaker_tfs.errors import ServingError, SetupError, listed
-from sagemaker_tfs.models import discovery, faults, op_packages, saved_model
+from sagemaker_tfs.models import discovery, faults, op_packages, saved_model, sniffing
 from sagemaker_tfs.models.options import file as options_file
 from sagemaker_tfs.models.options import hugging_face, text_files
 from sagemaker_tfs.settings import Limits
@@ -102,15 +102,18 @@ def _write(source: Path, draft: Path, options: Options) -> None:
     if options.inputs and kind != discovery.FROZEN:
         raise SetupError(f"--inputs applies only to a frozen graph, and {source} is not one")
     if source.is_dir():
-        saved_model.read(source)
+        saved, _, mends = saved_model.read_loadable(source)
         ignored = shutil.ignore_patterns(".import-*")
         shutil.copytree(source, draft, copy_function=shutil.copyfile, ignore=ignored)
         for folder in (draft, *filter(Path.is_dir, draft.rglob("*"))):
             folder.chmod(0o755)  # the source may be read-only
+        if mends:
+            (draft / discovery.MODEL_FILE).write_bytes(saved.SerializeToString())
+            (draft / "fingerprint.pb").unlink(missing_ok=True)  # It describes the old file.
     elif kind == discovery.FROZEN:
         frozen_graph.write(source, draft, options)
         options = replace(options, inputs=[], outputs=[])
-    elif kind == "Keras":
+    elif kind == "Keras" or sniffing.is_keras_architecture(source):
         from sagemaker_tfs.tools.convert import keras_model
 
         keras_model.write(source, draft)

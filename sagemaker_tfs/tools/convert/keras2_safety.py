@@ -35,7 +35,7 @@ _MATH = re.compile(
 _NOT_MATH = re.compile(r"py_func|numpy_function|file|print", re.IGNORECASE)
 
 
-def check(source: Path, config: Any) -> None:
+def check(source: Path, config: Any, weights: Path) -> None:
     if isinstance(config, dict):
         config = config | {"compile_config": None}  # the model is loaded without it
     for entry in _objects(config):
@@ -46,7 +46,7 @@ def check(source: Path, config: Any) -> None:
         if isinstance(node := entry.get("node_def"), dict):  # a TensorFlowOpLayer
             unsafe_ops.check(source, [str(node.get("op"))])
     try:
-        _check_weights(source)
+        _check_weights(weights)
     except (OSError, KeyError, zipfile.BadZipFile) as error:
         raise SetupError(f"cannot read the weights of {source}: {error}") from None
 

@@ -23,6 +23,9 @@ class KerasFile(NamedTuple):
 
 def read(source: Path) -> KerasFile:
     try:
+        if source.suffix.lower() == ".json":
+            config = json.loads(source.read_bytes())  # Only Keras 3 leaves its version out.
+            return KerasFile(".json", str(config.get("keras_version", "3")), config)
         if h5py.is_hdf5(source):
             with h5py.File(source, "r") as file:
                 if "model_config" not in file.attrs:

@@ -15,25 +15,26 @@ import tensorflow as tf
 from tensorflow.python.saved_model.loader_impl import parse_saved_model
 
 from sagemaker_tfs.errors import SetupError, install_hint
-from sagemaker_tfs.models import op_packages
+from sagemaker_tfs.models import discovery, op_packages, sniffing
 from sagemaker_tfs.tensors.signatures import DEFAULT_SIGNATURE
 from sagemaker_tfs.tools.convert import keras_file, unsafe_ops
 
 
 def write(source: Path, target: Path) -> None:
     file = keras_file.read(source)
+    weights = discovery.weights_of(source) if file.suffix == ".json" else source
     library = keras
     if file.is_keras2 and importlib.util.find_spec("tf_keras"):
         import tf_keras
 
         from sagemaker_tfs.tools.convert import keras2_safety
 
-        keras2_safety.check(source, file.config)
+        keras2_safety.check(source, file.config, weights)
         library = tf_keras
     try:
         if file.is_keras2 and library is keras and "'hard_sigmoid'" in str(file.config):
             raise SetupError("the answers would differ, since Keras 3 redefined hard_sigmoid")
-        _export(library, _load(library, source, file.suffix), source, target)
+        _export(library, _load(library, source, file.suffix, weights), source, target)
     except SetupError as error:
         if not file.is_keras2 or library is not keras:
             raise
@@ -50,17 +51,26 @@ def write(source: Path, target: Path) -> None:
         unsafe_ops.check(source, op_packages.used_by(graph.graph_def))
 
 
-def _load(library: Any, source: Path, suffix: str) -> Any:
+def _load(library: Any, source: Path, suffix: str, weights: Path) -> Any:
     # tf_keras writes an initializer's array to HDF5 in a form that it cannot read back.
     known = None if library is keras else {"__numpy__": lambda value, dtype: np.array(value, dtype)}
     with tempfile.TemporaryDirectory() as folder:
+        if weights != source:
+            is_legacy = {"layer_names", "layer_names0"} & (
+                sniffing.hdf5_attributes(weights) or set()
+            )
+            suffix = ".h5" if is_legacy else ".weights.h5"
         link = Path(folder, "model" + suffix)  # Keras takes the format from the name
-        link.symlink_to(source.absolute())
+        link.symlink_to(weights.absolute())
         try:
             # Safe mode refuses a file that would run its own Python code.
-            model = library.models.load_model(str(link), known, compile=False, safe_mode=True)
+            if weights == source:
+                model = library.models.load_model(str(link), known, compile=False, safe_mode=True)
+            else:  # Keras 3 is in safe mode here too, and a file of Keras 2 has been checked.
+                model = library.models.model_from_json(source.read_text("utf-8"), known)
+                model.load_weights(str(link))
         except Exception as error:
-            reason = str(error).replace(str(link), str(source))[:600]
+            reason = str(error).replace(str(link), str(weights))[:600]
             raise SetupError(f"Keras cannot load {source} in safe mode: {reason}") from None
     if library is not keras:
         for layer in model.submodules:
