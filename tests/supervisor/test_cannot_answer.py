@@ -55,8 +55,10 @@ def unsaved_embedding(x):
 
 
 def unfilled_table(x):
-    pairs = tf.lookup.KeyValueTensorInitializer([1], [2])
-    return v1.lookup.StaticHashTable(pairs, 0)[tf.cast(x, tf.int32)]
+    """The graph holds no initializer for this table, so staging cannot mend it."""
+    table = tf.raw_ops.HashTableV2(key_dtype=tf.int32, value_dtype=tf.int32)
+    keys = tf.cast(x, tf.int32)
+    return tf.raw_ops.LookupTableFindV2(table_handle=table, keys=keys, default_value=0)
 
 
 @pytest.fixture(scope="module")
