@@ -1,5 +1,6 @@
 """What a model's serving.toml says, and its signature cannot."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -8,7 +9,7 @@ import numpy as np
 from sagemaker_tfs.formats.text.tokenizer import Tokenizer
 from sagemaker_tfs.tensors.dtypes import DType
 from sagemaker_tfs.tensors.ranked import Labels
-from sagemaker_tfs.tensors.signatures import TensorSpec
+from sagemaker_tfs.tensors.signatures import Signature, TensorSpec, default_name
 
 INPUT_IDS, MASK, TYPE_IDS = "input_ids", "attention_mask", "token_type_ids"
 EMBEDDING = "embedding"  # what a reply calls the one vector of a text
@@ -103,6 +104,16 @@ class ModelOptions:
     image: ImageOptions = ImageOptions()
     classes: ClassOptions | None = None
     text: TextOptions | None = None
+
+    def of(self, signature: Signature, signatures: Mapping[str, Signature]) -> "ModelOptions":
+        """Return what applies to one of the model's signatures. All applies to the default one."""
+        if (default := signatures.get(default_name(signatures), signature)) is signature:
+            return self
+        # Another signature that takes the same pixels needs them prepared in the same way.
+        theirs, ours = (
+            [(i.dtype, i.shape) for i in s.inputs.values()] for s in (default, signature)
+        )
+        return ModelOptions(image=self.image) if theirs == ours else NO_OPTIONS
 
 
 NO_OPTIONS = ModelOptions()

@@ -1,12 +1,14 @@
 """The Falcon app: every protocol's routes, and the worker's own."""
 
 from collections.abc import Callable
+from urllib.parse import parse_qsl
 
 import falcon
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
 
 from sagemaker_tfs.errors import NotFound, quoted
 from sagemaker_tfs.frontend.lean_falcon import LeanRequest, LeanRouter
+from sagemaker_tfs.frontend.page import files
 from sagemaker_tfs.frontend.protocol import UNKNOWN, Lane, Request, Route, probe
 from sagemaker_tfs.frontend.routing import Responder
 from sagemaker_tfs.frontend.script_proxy import ScriptProxy
@@ -25,8 +27,9 @@ def create(wiring: Wiring) -> falcon.App[LeanRequest, falcon.Response]:
         ).write_to(resp)
     )
 
-    def metrics(_: Request) -> Reply:
-        return Reply(wiring.telemetry.metrics.render(), CONTENT_TYPE_PLAIN_0_0_4)
+    def metrics(request: Request) -> Reply:
+        model = dict(parse_qsl(request.environ["QUERY_STRING"])).get("model")
+        return Reply(wiring.telemetry.metrics.render(model), CONTENT_TYPE_PLAIN_0_0_4)
 
     routes = [
         probe("/metrics", GET=metrics),
@@ -44,9 +47,9 @@ def create(wiring: Wiring) -> falcon.App[LeanRequest, falcon.Response]:
 
 
 def _fallback(wiring: Wiring) -> Callable[..., None]:
-    """`GET /` is KServe v1's liveness check. Anything else on that path is a client's mistake."""
+    """Anything but GET on the path `/` is a client's mistake."""
     unknown = Responder(wiring, Route("", UNKNOWN, {"*": _unknown}, Lane.NONE, is_prefix=True))
-    alive = Responder(wiring, probe("/", GET=lambda _: json_reply({"status": "alive"})))
+    alive = Responder(wiring, probe("/", GET=_root))
 
     def respond(req: falcon.Request, resp: falcon.Response) -> None:
         # A request that could not be parsed has that path too.
@@ -54,6 +57,13 @@ def _fallback(wiring: Wiring) -> Callable[..., None]:
         (alive if is_probe else unknown).respond(req, resp)
 
     return respond
+
+
+def _root(request: Request) -> Reply:
+    """A browser gets the page, and anyone else KServe v1's liveness check."""
+    if "text/html" in request.environ.get("HTTP_ACCEPT", "").lower():
+        return files.reply("index.html")
+    return Reply(b'{"status":"alive"}', headers={"Vary": "Accept"})
 
 
 def _unknown(request: Request) -> Reply:

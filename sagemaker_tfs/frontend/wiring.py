@@ -14,7 +14,7 @@ from sagemaker_tfs import resources
 from sagemaker_tfs.budget import CELLS_PER_ROW, Budget
 from sagemaker_tfs.errors import InvalidInput
 from sagemaker_tfs.formats.table import memory_factor
-from sagemaker_tfs.frontend import kserve, openai, sagemaker, tfs
+from sagemaker_tfs.frontend import kserve, openai, page, sagemaker, tfs
 from sagemaker_tfs.frontend.admission import Gate
 from sagemaker_tfs.frontend.protocol import Lane, Resources
 from sagemaker_tfs.frontend.sagemaker.dispatch import TARGET_MODEL
@@ -40,7 +40,7 @@ from sagemaker_tfs.transport.http_server import Server
 from sagemaker_tfs.transport.loop_socket import LoopSocket
 from sagemaker_tfs.transport.pacing import Pacer
 
-PROTOCOLS = (sagemaker.PROTOCOL, tfs.PROTOCOL, kserve.PROTOCOL, openai.PROTOCOL)
+PROTOCOLS = (sagemaker.PROTOCOL, tfs.PROTOCOL, kserve.PROTOCOL, openai.PROTOCOL, page.PROTOCOL)
 
 
 class Wiring:

@@ -7,7 +7,7 @@ from sagemaker_tfs.formats.options import NO_OPTIONS, ModelOptions
 from sagemaker_tfs.inference.tfs_uri import TfsUri
 from sagemaker_tfs.protos import serving
 from sagemaker_tfs.tensors.dtypes import Arrays
-from sagemaker_tfs.tensors.signatures import Signature, default_name
+from sagemaker_tfs.tensors.signatures import Signature
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,16 +34,10 @@ class Target(NamedTuple):
 
     @property
     def options(self) -> ModelOptions:
-        options, signatures = self.model.options, self.model.signatures
-        if options is NO_OPTIONS or self.signature is (
-            default := signatures[default_name(signatures)]
-        ):
-            return options
-        # Another signature that takes the same pixels needs them prepared in the same way.
-        theirs, ours = (
-            [(i.dtype, i.shape) for i in s.inputs.values()] for s in (default, self.signature)
+        options = self.model.options
+        return (
+            options if options is NO_OPTIONS else options.of(self.signature, self.model.signatures)
         )
-        return ModelOptions(image=options.image) if theirs == ours else NO_OPTIONS
 
 
 @dataclass(slots=True)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, Literal
 
 from sagemaker_tfs.protos import tensorflow as tf
 
@@ -19,6 +19,10 @@ _SIZE_DEPENDS_ON_VALUES = re.compile(
     r"Where|NonMaxSuppression|Unique|StringSplit|UnicodeDecode|DecodeRaw|DecodeWav|DynamicPartition"
 )
 _CONTAINERS = ("list_value", "tuple_value", "dict_value", "named_tuple_value")
+_DECODES = re.compile(
+    r"Decode(?P<image>Image|Jpeg|AndCropJpeg|Png|Gif|Bmp|WebP)"
+    r"|Decode(Wav|Raw|PaddedRaw|Compressed|Proto)|ParseTensor|IO>.*Decode"
+)
 
 
 class Graph:
@@ -85,6 +89,11 @@ def leaves(value: tf.StructuredValue, key: str = "") -> Iterator[tuple[str, tf.S
 
 def changes_state(reached: Reached) -> bool:
     return any(_CHANGES_STATE.match(node.op) for node, _ in reached)
+
+
+def decodes(reached: Reached) -> Literal["image", "file"] | None:
+    found = [match for node, _ in reached if (match := _DECODES.match(node.op))]
+    return ("image" if any(match["image"] for match in found) else "file") if found else None
 
 
 def sizes_vary(reached: Reached) -> bool:

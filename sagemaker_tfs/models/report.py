@@ -3,23 +3,22 @@
 import json
 import os
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from sagemaker_tfs.errors import SetupError, printable
-from sagemaker_tfs.formats import images
-from sagemaker_tfs.formats.options import NO_OPTIONS
-from sagemaker_tfs.formats.text import reader as text_reader
-from sagemaker_tfs.models import samples, saved_model, script_files, script_syntax
+from sagemaker_tfs.formats.options import NO_OPTIONS, ModelOptions
+from sagemaker_tfs.models import samples, saved_model, script_files, script_syntax, version_report
 from sagemaker_tfs.models.discovery import OPTIONS_FILE, Layout, Model, import_name, importable_kind
 from sagemaker_tfs.models.options import file as options_file
-from sagemaker_tfs.models.options import hugging_face, text_files, traffic
+from sagemaker_tfs.models.options import text_files, traffic
+from sagemaker_tfs.models.options import version as version_files
 from sagemaker_tfs.settings import Settings
-from sagemaker_tfs.tensors.signatures import Signature, TensorSpec, default_name
-from sagemaker_tfs.tensors.traits import Feature
 
 Report = dict[str, Any]
+_KINDS = {"table": "a table", "image": "an image", "text": "strings", "file": "a file"}
 
 
 def describe(layout: Layout, path: Path, settings: Settings) -> Report:
@@ -47,33 +46,13 @@ def describe(layout: Layout, path: Path, settings: Settings) -> Report:
         destination = samples.CurlDestination(
             origin, model.name, model.name == default, script is not None
         )
-        readable = dict(_contents(model, errors))
-        weights = _weights(model, settings, errors)
-        usual = set(weights) or {max(model.versions)}
-        versions = list(_versions(model, readable, destination, usual, settings, errors))
-        warnings += [
-            f"model {model.name!r}, version {version['version']}: {reason}"
-            for version in versions
-            for reason in (version["image_refusal"], version["text_refusal"])
-            if reason
-        ]
-        signatures = readable[max(readable)].signatures if readable else {}
-        folder = str(model.path.relative_to(layout.root))
-        models.append(
-            {
-                "name": model.name,
-                "path": folder,
-                "labels": model.labels,
-                "traffic": weights,
-                "versions": versions,
-                "serving_toml": _implied_options(model, signatures, warnings),
-            }
-        )
+        models.append(_model(model, destination, settings, warnings, errors))
     return {
         "path": str(path),
         "default_model": default,
         "script": script and os.path.relpath(script, layout.root),
         "models": models,
+        "other_models": {},
         "warnings": warnings + script_files.strays(layout, script, settings.script.program),
         "errors": errors,
     }
@@ -110,11 +89,12 @@ def as_text(report: Report) -> str:
             place = str(Path(model["path"], OPTIONS_FILE))
             lines += ["", f"# {place!r}, as its Hugging Face files imply it"]
             lines += map(printable, text.rstrip("\n").split("\n"))
+    lines += [f"model {name}: {state}" for name, state in report["other_models"].items()]
     problems = [f"warning: {text}" for text in report["warnings"]]
     problems += [f"problem: {text}" for text in report["errors"]]
     if problems:
-        lines += ["", *map(printable, problems)]
-    return "\n".join(lines)
+        lines += ["", *problems]
+    return "\n".join(map(printable, lines))
 
 
 def _contents(model: Model, errors: list[str]) -> Iterator[tuple[int, saved_model.Contents]]:
@@ -139,119 +119,65 @@ def _weights(model: Model, settings: Settings, errors: list[str]) -> traffic.Wei
         return {}
 
 
-def _implied_options(
-    model: Model, signatures: Mapping[str, Signature], warnings: list[str]
-) -> str | None:
-    if not (signature := signatures.get(default_name(signatures))):
-        return None
-    text, problems = hugging_face.draft(model.versions[max(model.versions)], model.root, signature)
-    warnings += [f"model {model.name!r}: {problem}" for problem in problems]
-    return text
-
-
-def _image_files(
-    model: Model, number: int, signatures: Mapping[str, Signature], override: str | None
-) -> Report:
-    """Say which preprocessor prepares a version's image files, or why they are refused."""
-    options = options_file.read(model.path, override, signatures)
-    found = hugging_face.preprocessing(model, model.versions[number], override, signatures)
-    image = (hugging_face.with_preprocessor(options, found) or NO_OPTIONS).image
-    signature = signatures.get(default_name(signatures))
-    reasons = (
-        [images.refusal(spec, image) for spec in signature.inputs.values()] if signature else []
-    )
-    report: Report = {"image_refusal": next(filter(None, reasons), None)}
-    if found and found.values:
-        path = os.path.relpath(found.files[0], model.root)
-        report["preprocessor"] = {"path": path, "image": found.values}
-    return report
-
-
-def _text(
-    model: Model, number: int, signatures: Mapping[str, Signature], override: str | None
-) -> Report:
-    """Say how a version reads text, or why it cannot although it has a tokenizer."""
-    if not (found := text_files.find(model, model.versions[number], override, signatures)):
-        return {}
-    options = found.options
-    if reason := options.refusal or text_files.load_problem(options.tokenizer.data):
-        return {"text_refusal": f"it cannot take text: {reason}"}
-    labels = options.classes and options.classes.labels
-    return {
-        "text": {
-            "tokenizer": os.path.relpath(found.files[text_files.TOKENIZER], model.root),
-            "column": list(options.columns or [text_reader.TEXT]),
-            "max_length": options.max_length,
-            "truncate": options.truncate,
-            "pooling": options.pooling,
-            "normalize": options.normalize if options.embedding else None,
-            "classes": [name.decode() for name in labels.names] if labels else None,
-        }
-    }
-
-
-def _versions(
+def _model(
     model: Model,
-    readable: Mapping[int, saved_model.Contents],
     destination: samples.CurlDestination,
-    usual: set[int],  # the versions that a request may get if it names none
     settings: Settings,
+    warnings: list[str],
     errors: list[str],
-) -> Iterator[Report]:
+) -> Report:
+    readable, weights = dict(_contents(model, errors)), _weights(model, settings, errors)
+    usual, versions, newest = set(weights) or {max(model.versions)}, [], None
     for number, contents in readable.items():
-        image_files: Report = {"preprocessor": None, "image_refusal": None}
-        text: Report = {"text": None, "text_refusal": None}
+        options, findings = None, version_files.Findings(mends=contents.mends)
+        folder = model.versions[number]
         try:
-            image_files |= _image_files(model, number, contents.signatures, settings.model_options)
-            text |= _text(model, number, contents.signatures, settings.model_options)
+            options, findings = version_files.read(model, folder, settings.model_options, contents)
         except SetupError as error:
             errors.append(str(error))
-        at = destination if usual == {number} else destination._replace(version=number)
-        signatures = [
-            {
-                "name": name,
-                "method": signature.method,
-                "stateful": name in contents.stateful,
-                "not_batched": signature.batching_obstacle,
-                "inputs": [_tensor(spec) for spec in signature.inputs.values()],
-                "outputs": [_tensor(spec) for spec in signature.outputs.values()],
-                "ragged_inputs": signature.traits.ragged_inputs,
-                "renamed_inputs": signature.traits.renamed_inputs,
-                "features": [_feature(*item) for item in signature.traits.features.items()],
-                "curl": samples.curl_line(at, signature),
-            }
-            for name, signature in contents.signatures.items()
-        ]
-        if not signatures:
-            errors.append(
-                f"{model.versions[number]} has no signature; export it with `signatures=`"
+        if not contents.signatures:
+            errors.append(f"{folder} has no signature; export it with `signatures=`")
+        newest = newest or findings
+        versions.append(
+            version_report.describe(
+                number,
+                contents.signatures,
+                contents.stateful,
+                _with_tried_tokenizer(options or NO_OPTIONS),
+                findings,
+                destination,
+                usual,
             )
-        yield {
-            "version": number,
-            "signatures": signatures,
-            "mends": list(contents.mends),
-            **image_files,
-            **text,
-        }
-
-
-def _tensor(spec: TensorSpec) -> Report:
-    shape = None if spec.shape is None else list(spec.shape)
-    return {"name": spec.name, "dtype": spec.dtype.name, "shape": shape}
-
-
-def _feature(name: str, feature: Feature) -> Report:
-    default = feature.default and [
-        value.decode(errors="replace") if isinstance(value, bytes) else value
-        for value in feature.default
-    ]
-    return {
-        "name": name,
-        "dtype": feature.dtype,
-        "shape": [-1] if feature.shape is None else list(feature.shape),
-        "required": not feature.is_optional,
-        "default": default[0] if default and feature.shape == () else default,
+        )
+    found = {
+        "name": model.name,
+        "path": os.path.relpath(model.path, model.root),
+        "labels": model.labels,
+        "traffic": weights,
+        "versions": versions,
+        "serving_toml": newest and newest.draft,
     }
+    warnings += refusals(found)
+    warnings += (
+        [f"model {model.name!r}: {text}" for text in newest.draft_problems] if newest else []
+    )
+    return found
+
+
+def _with_tried_tokenizer(options: ModelOptions) -> ModelOptions:
+    if (text := options.text) and not text.refusal:
+        problem = text_files.load_problem(text.tokenizer.data)
+        return replace(options, text=replace(text, refusal=problem or ""))
+    return options
+
+
+def refusals(model: Report) -> list[str]:
+    return [
+        f"model {model['name']!r}, version {version['version']}: {reason}"
+        for version in model["versions"]
+        for reason in (version["image_refusal"], version["text_refusal"])
+        if reason
+    ]
 
 
 def _signature_lines(signature: Report) -> Iterator[str]:
@@ -272,6 +198,10 @@ def _signature_lines(signature: Report) -> Iterator[str]:
         if feature["default"] is not None:
             need = f"default {json.dumps(feature['default'])}"
         yield f"    feature {feature['name']}: {feature['dtype']} {feature['shape']}, {need}"
+    contract = signature["contract"]
+    if contract["kind"] != "tensors":
+        names = [f["name"] + ("" if f["required"] else " (optional)") for f in contract["fields"]]
+        yield f"    takes {_KINDS[contract['kind']]}: {', '.join(names)}"
     yield f"    {signature['curl'] or 'JSON cannot carry these types; use gRPC'}"
 
 

@@ -14,9 +14,9 @@ from sagemaker_tfs.tensors import dtypes
 from sagemaker_tfs.tensors.dtypes import Arrays
 from sagemaker_tfs.tensors.signatures import DEFAULT_SIGNATURE, Signature, TensorSpec
 
-_IMAGE_SIDE = 64  # A free height or width must be large enough for a few strided layers.
+IMAGE_SIDE = 64  # A free height or width must be large enough for a few strided layers.
 _MOST_LITERAL_VALUES = 64  # A curl line with more values has Python generate them.
-_ZEROS = {"float": 0.0, "int": 0, "bool": False, "string": ""}
+ZEROS = {"float": 0.0, "int": 0, "bool": False, "string": ""}
 
 
 class CurlDestination(NamedTuple):
@@ -30,7 +30,7 @@ class CurlDestination(NamedTuple):
 def arrays(signature: Signature) -> Arrays:
     found = {}
     for name, spec in signature.inputs.items():
-        found[name] = np.zeros(_shape(spec), spec.dtype.numpy)
+        found[name] = np.zeros(shape_of(spec.shape), spec.dtype.numpy)
         if spec.dtype.kind == "string":
             found[name].fill(_example(signature) if signature.traits.features else b"")
     for parts in signature.traits.ragged_inputs.values():
@@ -49,7 +49,7 @@ def curl_line(destination: CurlDestination, signature: Signature) -> str | None:
         not destination.has_script and quote(destination.model, safe="") == destination.model
     )
     specs, features = signature.nested.inputs, _features(signature)
-    if any(spec.dtype.kind not in _ZEROS for spec in specs.values()):
+    if any(spec.dtype.kind not in ZEROS for spec in specs.values()):
         return None
     method, model = "predict", quote(destination.model, safe="")
     fields = {} if signature.name == DEFAULT_SIGNATURE else {"signature_name": signature.name}
@@ -68,7 +68,7 @@ def curl_line(destination: CurlDestination, signature: Signature) -> str | None:
     elif signature.nested is not signature and not is_invocation:
         values = {name: array.tolist() for name, array in arrays(signature).items()}
         body = json.dumps({**fields, "inputs": values}, default=bytes.decode)
-    elif sum(math.prod(_shape(spec)) for spec in specs.values()) <= _MOST_LITERAL_VALUES:
+    elif sum(math.prod(shape_of(spec.shape)) for spec in specs.values()) <= _MOST_LITERAL_VALUES:
         body = json.dumps({**fields, "inputs": {n: _zeros(spec) for n, spec in specs.items()}})
     else:
         inputs = ", ".join(f"{json.dumps(n)}: {_expression(spec)}" for n, spec in specs.items())
@@ -97,7 +97,7 @@ def curl_line(destination: CurlDestination, signature: Signature) -> str | None:
 
 def _features(signature: Signature) -> dict[str, list[Any]]:
     return {
-        name: [_ZEROS[dtypes.BY_NAME[feature.dtype].kind]] * math.prod(feature.shape or ())
+        name: [ZEROS[dtypes.BY_NAME[feature.dtype].kind]] * math.prod(feature.shape or ())
         for name, feature in signature.traits.features.items()
     }
 
@@ -108,18 +108,18 @@ def _example(signature: Signature) -> bytes:
     )
 
 
-def _shape(spec: TensorSpec) -> list[int]:
-    shape = (1,) if spec.shape is None else spec.shape
-    free = (1, _IMAGE_SIDE, _IMAGE_SIDE, 3) if len(shape) == 4 else (1,) * len(shape)
+def shape_of(declared: tuple[int, ...] | None) -> list[int]:
+    shape = (1,) if declared is None else declared
+    free = (1, IMAGE_SIDE, IMAGE_SIDE, 3) if len(shape) == 4 else (1,) * len(shape)
     return [size if size >= 0 else guess for size, guess in zip(shape, free, strict=True)]
 
 
 def _zeros(spec: TensorSpec) -> Any:
-    return np.full(_shape(spec), _ZEROS[spec.dtype.kind]).tolist()
+    return np.full(shape_of(spec.shape), ZEROS[spec.dtype.kind]).tolist()
 
 
 def _expression(spec: TensorSpec) -> str:
-    text = repr(_ZEROS[spec.dtype.kind]).replace("'", '"')
-    for size in reversed(_shape(spec)):
+    text = repr(ZEROS[spec.dtype.kind]).replace("'", '"')
+    for size in reversed(shape_of(spec.shape)):
         text = f"[{text}] * {size}"
     return text

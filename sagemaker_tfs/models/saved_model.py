@@ -118,6 +118,7 @@ def _contents(meta_graph: tf.MetaGraphDef, has_warmup: bool, mends: list[str]) -
             _by_both_names(
                 broadcasting.read(graph, definition, signature, reached), inputs.renamed
             ),
+            graphs.decodes(reached),
             independence.obstacle(graph, definition),
             sparse_inputs=inputs.sparse,
         )

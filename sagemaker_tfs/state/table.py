@@ -20,6 +20,7 @@ from sagemaker_tfs.errors import InvalidInput, NotFound, Unavailable, listed, qu
 from sagemaker_tfs.formats.options import ModelOptions
 from sagemaker_tfs.models.names import ModelRef
 from sagemaker_tfs.models.options import traffic
+from sagemaker_tfs.models.options.version import Findings
 from sagemaker_tfs.state.counters import shared_counters
 from sagemaker_tfs.state.pins import Slot
 from sagemaker_tfs.tensors.traits import Traits
@@ -43,6 +44,7 @@ class ScriptAddress:
     sockets: tuple[str, ...]  # of the processes that are up
     reads_body: bool
     has_handler: bool = False  # and not `input_handler` or `output_handler`
+    name: str = ""  # its file, with the folder that holds it
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,7 @@ class VersionEntry:
     options: ModelOptions | None = None
     # Engines know it by this number, if they held other files under its own when it came.
     spare_number: int | None = None
+    findings: Findings = field(default_factory=Findings)
 
 
 @dataclass(frozen=True)

@@ -140,7 +140,8 @@ def _start(workspace: Workspace, program: launch.Program, catalog: Catalog) -> N
     if settings.grpc_port:
         addresses += f", gRPC {host_and_port(host, settings.grpc_port)}"
     processes = f"engine: {len(setup.assignments)} x {program}; workers: {settings.workers}"
-    log.info("\n  ".join([f"ready at {addresses}", processes, *summary]))
+    page = f"open {origin}/ in a browser to try a model"
+    log.info("\n  ".join([f"ready at {addresses}", processes, page, *summary]))
     catalog.phase = "serving"
     catalog.publish()
     if settings.watch:

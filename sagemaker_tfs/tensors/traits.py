@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 SPARSE_PARTS = ("indices", "values", "dense_shape")
 Parts = Mapping[str, tuple[str, ...]]  # by a value's name, the plain tensors that carry it
@@ -49,6 +49,7 @@ class Traits:
     # An export renames the inputs in a dict, or beside a ragged one. These are by their own names.
     renamed_inputs: Mapping[str, str] = field(default_factory=dict)
     broadcasting: Broadcasting = Broadcasting()
+    decodes: Literal["image", "file"] | None = None  # what it takes a string input to hold
     # What keeps its rows from being proved independent, or None if they are.
     obstacle: str | None = "its graph has not been read"
     sparse_inputs: Mapping[str, Sparse] = field(default_factory=dict)

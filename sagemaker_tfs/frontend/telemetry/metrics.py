@@ -126,12 +126,14 @@ class Metrics:
         cells[bisect_left(LOAD_SECONDS, seconds)] += 1
         cells[-1] += floor(seconds * 1e9)
 
-    def render(self) -> bytes:
-        """Other requests run meanwhile."""
+    def render(self, model: str | None = None) -> bytes:
+        """Other requests run meanwhile. Given a model, this gives only its requests."""
         with self._rendering:
             singles, totals = self._summed()
             page, table = Page("sagemaker_tfs_"), self._table()
-            _add_requests(page, totals)
+            _add_requests(page, {k: row for k, row in totals.items() if model in (None, k[0])})
+            if model is not None:
+                return page.finish()
             page.gauge("requests_in_flight", "Requests running or waiting.", singles[_IN_FLIGHT])
             page.gauge("loaded_models", "Models being served.", len(table.models))
             page.gauge("ready", "1 if ping passes.", table.problem is None)

@@ -14,12 +14,10 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from sagemaker_tfs.formats.options import ModelOptions
 from sagemaker_tfs.models import engine_config, saved_model
 from sagemaker_tfs.models.discovery import MODEL_FILE, Model
 from sagemaker_tfs.models.names import ModelRef
-from sagemaker_tfs.models.options import file as options_file
-from sagemaker_tfs.models.options import hugging_face, text_files
+from sagemaker_tfs.models.options import version as version_files
 from sagemaker_tfs.protos import serving
 from sagemaker_tfs.protos import tensorflow as tf
 from sagemaker_tfs.state.table import SPARE_VERSIONS, VersionEntry
@@ -72,7 +70,9 @@ def stage(
     """`beside` has the model's loaded versions. If one has this number, engines get a spare."""
     fingerprint = saved_model.export_fingerprint(folder)
     contents, graph = saved_model.read_and_mend(folder)
-    options = read_options(workspace, source, folder, contents)
+    options, findings = version_files.read(
+        source, folder, workspace.settings.model_options, contents
+    )
     serial = next(workspace.serials)
     is_taken = any(version.ref.version == number for version in beside)
     spare = SPARE_VERSIONS + serial if is_taken else None
@@ -85,21 +85,8 @@ def stage(
     for mend in contents.mends:
         log.info("mended model %r, version %d: %s", source.name, number, mend)
     traits = {name: signature.traits for name, signature in contents.signatures.items()}
-    entry = VersionEntry(serial, contents.stateful, traits, options, spare)
+    entry = VersionEntry(serial, contents.stateful, traits, options, spare, findings)
     return Version(source.name, number, folder, link, contents, fingerprint, entry)
-
-
-def read_options(
-    workspace: Workspace, source: Model, folder: Path, contents: saved_model.Contents
-) -> ModelOptions | None:
-    override = workspace.settings.model_options
-    options = hugging_face.with_preprocessor(
-        options_file.read(source.options_folder, override, contents.signatures),
-        hugging_face.preprocessing(source, folder, override, contents.signatures),
-    )
-    return text_files.with_text(
-        options, text_files.find(source, folder, override, contents.signatures)
-    )
 
 
 def server_config(versions: Iterable[Version]) -> serving.ModelServerConfig:

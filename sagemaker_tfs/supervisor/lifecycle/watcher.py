@@ -16,7 +16,7 @@ from sagemaker_tfs.errors import CannotRun, InvalidInput, SetupError
 from sagemaker_tfs.models import misplaced, saved_model
 from sagemaker_tfs.models.discovery import export_folders
 from sagemaker_tfs.models.options import traffic
-from sagemaker_tfs.supervisor.engines import staging
+from sagemaker_tfs.models.options import version as version_files
 from sagemaker_tfs.supervisor.engines.staging import Version
 from sagemaker_tfs.supervisor.lifecycle.catalog import Catalog
 from sagemaker_tfs.supervisor.lifecycle.record import ModelRecord, State
@@ -121,9 +121,11 @@ class Watcher:
         for number, old in (versions := model.versions).items():
             if not old.is_unchanged:
                 continue
-            options = staging.read_options(self._workspace, model.source, old.folder, old.contents)
+            override = self._workspace.settings.model_options
+            options, findings = version_files.read(model.source, old.folder, override, old.contents)
             if options != old.entry.options and notes.has_settled(old, options):
-                entry = replace(old.entry, serial=next(self._workspace.serials), options=options)
+                serial = next(self._workspace.serials)
+                entry = replace(old.entry, serial=serial, options=options, findings=findings)
                 changed[number] = replace(old, entry=entry)
         if changed:
             with self._updating(model, versions):

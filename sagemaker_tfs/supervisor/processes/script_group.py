@@ -60,6 +60,7 @@ class ScriptGroup:
             tuple(keeper.socket for keeper in up),
             reads_body=any(keeper.functions != ["output_handler"] for keeper in up),
             has_handler=any("handler" in keeper.functions for keeper in up),
+            name="/".join(self.path.parts[-2:]) if self.path else "",
         )
 
     def replace(
