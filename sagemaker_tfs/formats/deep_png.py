@@ -1,4 +1,4 @@
-"""Read all 16 bits of a PNG's samples.
+"""Read all 16 bits of a PNG's samples, or of a grey TIFF's.
 
 Pillow has no mode for 16-bit color, so it keeps only each sample's high byte. Decoding the file
 again as if it were little-endian gives the low bytes.
@@ -18,12 +18,17 @@ _LUMA = (0.299, 0.587, 0.114)  # Pillow converts 8-bit color to grey with these 
 
 def is_deep(image: ImageFile.ImageFile) -> bool:
     """The image must not be loaded yet, since loading forgets how its samples were stored."""
+    if image.format == "TIFF":
+        return image.mode in ("I;16", "I;16B")
     return image.format == "PNG" and any(";16" in str(tile.args) for tile in image.tile)
 
 
 def planes(data: bytes, image: ImageFile.ImageFile, channels: int) -> list[Array]:
     """Return the upright image as grey, RGB or RGBA, with one uint16 array for each channel."""
-    samples = _samples(data, str(image.tile[0].args))
+    if image.format == "TIFF":
+        samples = np.atleast_3d(np.asarray(ImageOps.exif_transpose(image), np.uint16))
+    else:
+        samples = _samples(data, str(image.tile[0].args))
     found = list(samples.transpose(2, 0, 1))
     alpha = found.pop() if len(found) in (2, 4) else None
     if channels == 1:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import numpy as np
-from PIL import Image, ImageFile, ImageOps, PngImagePlugin, UnidentifiedImageError
+from PIL import Image, ImageFile, ImageOps, PngImagePlugin, TiffImagePlugin, UnidentifiedImageError
 
 from sagemaker_tfs.budget import COPIES, UNMETERED, Meter
 from sagemaker_tfs.errors import InvalidInput, TooLarge, quoted
@@ -23,7 +23,7 @@ Image.MAX_IMAGE_PIXELS = None  # SAGEMAKER_TFS_MAX_IMAGE_PIXELS applies instead.
 IMAGE_SCALES = ("none", "unit", "symmetric")
 MODES = {1: "L", 3: "RGB", 4: "RGBA"}  # by the number of channels
 HUGGING_FACE_INPUT = "pixel_values"
-_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP")
+_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF")
 _UNREADABLE = (OSError, ValueError, SyntaxError, EOFError, TypeError, struct.error)
 # Decoding takes this many bytes for each pixel: Pillow holds a pixel in four, and makes copies.
 _USUAL_DECODING_BYTES, _DECODING_BYTES = 10, {"WEBP": 20}
@@ -38,10 +38,7 @@ def decode(body: Body, signature: Signature) -> Inputs:
         inputs = blobs.as_strings([body.data], signature, "an image")
     else:
         pixels = to_pixels([body.data], spec, body.image_scale, body.limits, options, body.meter)
-        geometry = options.geometry or usual_geometry(spec)
-        inputs = Inputs(
-            {spec.name: pixels}, is_one_record=bool(geometry and geometry.axes == "HWC")
-        )
+        inputs = Inputs({spec.name: pixels}, is_one_record=lacks_batch(spec, options))
     if inputs.is_one_record:
         inputs.form = "rows"
     return inputs
@@ -49,6 +46,16 @@ def decode(body: Body, signature: Signature) -> Inputs:
 
 def takes_pixels(spec: TensorSpec, options: ImageOptions) -> bool:
     return bool(options.geometry or usual_geometry(spec))
+
+
+def is_image_input(spec: TensorSpec, options: ImageOptions) -> bool:
+    """Any tensor of three dimensions could hold an image, but most such are sequences."""
+    return bool(options.geometry or (len(spec.shape or ()) == 4 and usual_geometry(spec)))
+
+
+def lacks_batch(spec: TensorSpec, options: ImageOptions) -> bool:
+    geometry = options.geometry or usual_geometry(spec)
+    return bool(geometry and geometry.axes == "HWC")
 
 
 def refusal(spec: TensorSpec, options: ImageOptions, scale: str | None = None) -> str | None:
@@ -194,7 +201,7 @@ def _pixels(
     if 0 < (brightest := max(int(plane.max()) for plane in planes[:3])) <= _LARGEST_12_BIT:
         raise InvalidInput(
             f"input {spec} takes pixels from 0 to 255, so expected an 8-bit image or one that "
-            f"uses all 16 bits, got a 16-bit PNG whose largest value is {brightest}; "
+            f"uses all 16 bits, got a 16-bit {image.format} whose largest value is {brightest}; "
             "convert it to 8 bits as the model's training images were"
         )
     return (pixels >> 8).astype(np.uint8)
@@ -221,12 +228,28 @@ def _open(data: bytes, limits: Limits, peak: _Peak) -> ImageFile.ImageFile:
             f"the image is {image.width} x {image.height}, over the limit of "
             f"{limits.image_pixels} pixels (SAGEMAKER_TFS_MAX_IMAGE_PIXELS)"
         )
+    if isinstance(image, TiffImagePlugin.TiffImageFile):
+        _check_tiff(image, data)
     each = _DECODING_BYTES.get(image.format or "", _USUAL_DECODING_BYTES)
     if deep_png.is_deep(image):
         each = deep_png.DECODING_BYTES
     size = image.width * image.height * each + max(image.size) * _LINE_BYTES
     peak.charge(size, f"an image of {image.width} x {image.height}")
     return image
+
+
+def _check_tiff(image: TiffImagePlugin.TiffImageFile, data: bytes) -> None:
+    """Pillow would clip deep or signed samples, and drop the pages of a scan or a stack."""
+    with _reading(data):
+        bits = max(image.tag_v2.get(TiffImagePlugin.BITSPERSAMPLE) or (1,))
+        is_unsigned = set(image.tag_v2.get(TiffImagePlugin.SAMPLEFORMAT, (1,))) == {1}
+    if image.is_animated:
+        raise InvalidInput("expected a TIFF of one page, got several; send each on its own")
+    if not is_unsigned or (bits > 8 and not deep_png.is_deep(image)):
+        raise InvalidInput(
+            f"expected a TIFF of 8 bits or of 16-bit grey, got {bits}-bit samples of another "
+            "kind; send a 16-bit PNG, or the pixels as a .npy file"
+        )
 
 
 def _converted(image: Image.Image, data: bytes, mode: str) -> Image.Image:
@@ -243,7 +266,7 @@ def _reading(data: bytes) -> Iterator[None]:
         yield
     except UnidentifiedImageError:
         raise InvalidInput(
-            f"expected a PNG, or an 8-bit JPEG, BMP, GIF or WebP image, got {quoted(data)}"
+            f"expected a PNG, or an 8-bit JPEG, BMP, GIF, WebP or TIFF image, got {quoted(data)}"
         ) from None
     except _UNREADABLE as error:
         raise InvalidInput(f"expected a whole image, got a damaged one: {error}") from None

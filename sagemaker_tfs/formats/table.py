@@ -4,16 +4,19 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
+from pathlib import PurePath
 
 import falcon
 
 from sagemaker_tfs.budget import COPIES
-from sagemaker_tfs.formats import arrow, examples, images, npy, tfrecord
+from sagemaker_tfs.errors import InvalidInput, quoted
+from sagemaker_tfs.formats import arrow, examples, files, forms, images, npy, tfrecord
 from sagemaker_tfs.formats.csv import reader as csv_reader
 from sagemaker_tfs.formats.csv import writer as csv_writer
 from sagemaker_tfs.formats.interface import UNBOUNDED_COST, Answer, Body, Inputs, Joining
 from sagemaker_tfs.formats.json import body as json_body
 from sagemaker_tfs.formats.json import writer as json_writer
+from sagemaker_tfs.formats.options import ModelOptions
 from sagemaker_tfs.formats.text import reader as text_reader
 from sagemaker_tfs.formats.v2 import body as v2_body
 from sagemaker_tfs.formats.v2.tensors import InferRequest
@@ -50,10 +53,15 @@ class Format:
     reply_factor: int = TEXT_REPLY
     has_lines: bool = False  # one record on each
     loads_to_write: bool = False  # a library, on first use, so even a small reply needs a thread
+    # Some types suit only some models. This takes the type that came, and the model.
+    suits: Callable[[str, Signature, ModelOptions], bool] | None = None
 
     @property
     def is_read(self) -> bool:
         return bool(self.decode or self.parse)
+
+    def is_for(self, media_type: str, signature: Signature, options: ModelOptions) -> bool:
+        return not self.suits or self.suits(media_type, signature, options)
 
 
 JSON = Format(
@@ -62,6 +70,7 @@ JSON = Format(
     suffixes=(".json",),
     parse=json_body.parse,
     decode=json_body.decode,
+    cost=json_body.cost,
     encode=json_writer.encode,
 )
 JSON_LINES = Format(
@@ -75,11 +84,33 @@ JSON_LINES = Format(
     suffixes=(".jsonl", ".ndjson"),
     parse=json_body.parse_lines,
     decode=json_body.decode,
+    cost=json_body.cost,
     encode=json_writer.encode_lines,
     has_lines=True,
 )
-# Only a model that has a tokenizer takes this one.
-PLAIN_TEXT = Format("text/plain", decode=text_reader.decode_lines, has_lines=True)
+PLAIN_TEXT = Format(
+    "text/plain",
+    decode=text_reader.decode_lines,
+    has_lines=True,
+    suits=lambda _, __, options: options.text is not None,
+)
+# This one also stands for every type that has no row.
+FILE = Format(files.MEDIA_TYPE, decode=files.decode, cost=_unbounded, suits=files.suits)
+_IMAGE = partial(Format, decode=images.decode, cost=_unbounded)
+
+
+def _decode_upload(part: forms.Part, body: Body, signature: Signature) -> Inputs:
+    """Clients seldom know the type of a file that they upload, so its suffix comes first."""
+    declared, parameters = for_request(part.content_type)
+    for row in (BY_SUFFIX.get(PurePath(part.filename or "").suffix.lower()), declared, FILE):
+        if row and row.decode and row.is_for(files.MEDIA_TYPE, signature, body.options):
+            return row.decode(replace(body, parameters=parameters), signature)
+    raise InvalidInput(
+        f"expected an uploaded file with one of the suffixes {', '.join(BY_SUFFIX)}, "
+        f"got {quoted(part.filename)} of type {quoted(part.content_type)}"
+    )
+
+
 FORMATS = (
     JSON,
     JSON_LINES,
@@ -139,15 +170,15 @@ FORMATS = (
         cost=_unbounded,
         loads_to_write=True,
     ),
-    Format(
-        "image/jpeg",
-        aliases=("image/jpg",),
-        suffixes=(".jpg", ".jpeg"),
-        decode=images.decode,
-        cost=_unbounded,
-    ),
-    Format("image/png", suffixes=(".png",), decode=images.decode, cost=_unbounded),
-    Format("application/x-image", decode=images.decode, cost=_unbounded),
+    _IMAGE("image/jpeg", ("image/jpg",), (".jpg", ".jpeg")),
+    _IMAGE("image/png", (), (".png",)),
+    _IMAGE("image/webp", (), (".webp",)),
+    _IMAGE("image/bmp", ("image/x-ms-bmp",), (".bmp",)),
+    _IMAGE("image/gif", (), (".gif",)),
+    _IMAGE("image/tiff", (), (".tif", ".tiff")),
+    _IMAGE("application/x-image"),
+    FILE,
+    Format(forms.MEDIA_TYPE, decode=partial(forms.decode, _decode_upload), cost=_unbounded),
     Format(examples.MEDIA_TYPE, decode=examples.decode, examples=examples.serialized),
     Format(
         tfrecord.MEDIA_TYPE,

@@ -125,10 +125,8 @@ def _row(spec: TensorSpec, view: Signature) -> Field:
 def _file_kind(spec: TensorSpec, signature: Signature, options: ModelOptions) -> Kind | None:
     if spec.dtype is _STRING:
         return signature.traits.decodes
-    # Any tensor of three dimensions could hold an image, but most such are sequences.
-    is_likely = options.image.geometry or len(spec.shape or ()) == 4
-    is_read = images.takes_pixels(spec, options.image) and not images.refusal(spec, options.image)
-    return "image" if is_likely and is_read else None
+    is_image = images.is_image_input(spec, options.image)
+    return "image" if is_image and not images.refusal(spec, options.image) else None
 
 
 def _columns(names: tuple[str, ...], keep: tuple[str, ...], view: Signature) -> list[Field]:

@@ -92,6 +92,11 @@ class Signature:
         traits = self.traits
         return self.nested is self and not (traits.features or traits.nests_outputs)
 
+    @cached_property
+    def may_take_files(self) -> bool:
+        has_room = any(spec.shape is None or len(spec.shape) > 2 for spec in self.inputs.values())
+        return has_room or bool(self.traits.decodes)
+
     def takes_as_declared(self, values: Mapping[str, object]) -> bool:
         """Say whether these are all arrays of the declared shapes."""
         for name, value in values.items():

@@ -1,14 +1,19 @@
 """Tell apart what a JSON body of /invocations can be: TF Serving's, KServe's, or bare."""
 
+from functools import partial
+
 from sagemaker_tfs.errors import BadRecord, InvalidInput
-from sagemaker_tfs.formats.interface import Body, Inputs
+from sagemaker_tfs.formats import files
+from sagemaker_tfs.formats.interface import UNBOUNDED_COST, Body, Inputs
 from sagemaker_tfs.formats.json import document as json_document
-from sagemaker_tfs.formats.json import plain_rows, tables
+from sagemaker_tfs.formats.json import plain_rows, tables, wrappers
 from sagemaker_tfs.formats.json import tfs as tfs_json
 from sagemaker_tfs.formats.json.tfs import JsonRequest, LoneLine
 from sagemaker_tfs.formats.v2 import body as v2_body
 from sagemaker_tfs.formats.v2.tensors import InferRequest
 from sagemaker_tfs.tensors.signatures import Signature
+
+_SURELY_IN_THREAD = 1 << 20
 
 
 def parse(body: Body, as_lines: bool = False) -> InferRequest | None:
@@ -25,6 +30,14 @@ def parse(body: Body, as_lines: bool = False) -> InferRequest | None:
     return None
 
 
+def cost(body: Body) -> int:
+    """A short body may hold an image that is large once it is decoded."""
+    data = body.data
+    # Most short bodies have no string but the key "instances", which is quickest to see.
+    is_plain = len(data) > _SURELY_IN_THREAD or data.count(b'"') <= 2
+    return len(data) if is_plain or not files.may_be_in(data) else UNBOUNDED_COST
+
+
 def parse_lines(body: Body) -> InferRequest | None:
     return parse(body, as_lines=True)
 
@@ -35,9 +48,13 @@ def decode(body: Body, signature: Signature) -> Inputs:
         if (array := plain_rows.read(body.data, spec, body.limits)) is not None:
             return Inputs({spec.name: array}, "rows")
     request = body.parsed or read(body)
-    assert isinstance(request, JsonRequest)
+    if not isinstance(request, JsonRequest):
+        raise InvalidInput("expected records in an uploaded JSON file, got a KServe request")
     try:
-        return tables.decode(request, signature, body)
+        read_table = partial(tables.decode, wrappers.removed(request, signature, body), body=body)
+        if signature.may_take_files and files.may_be_in(body.data):
+            return files.read_within(read_table, body, signature)
+        return read_table(signature)
     except InvalidInput as error:
         # A long body is parsed only as it is decoded.
         if request.is_lines and not isinstance(error, BadRecord):

@@ -8,7 +8,7 @@ from sagemaker_tfs.errors import InvalidInput, UnsupportedMedia, quoted
 from sagemaker_tfs.formats import examples
 from sagemaker_tfs.formats import table as formats
 from sagemaker_tfs.formats.interface import UNBOUNDED_COST, Answer, Body, Inputs, Joining, Lines
-from sagemaker_tfs.formats.table import JSON, JSON_LINES, PLAIN_TEXT, Format
+from sagemaker_tfs.formats.table import FILE, JSON, JSON_LINES, PLAIN_TEXT, Format
 from sagemaker_tfs.formats.text import reader as text_reader
 from sagemaker_tfs.formats.v2 import body as v2_body
 from sagemaker_tfs.formats.v2.tensors import InferRequest
@@ -36,8 +36,7 @@ class Invocation(NamedTuple):
         self, data: bytes, content_type: str, reply_format: Format, environ: Mapping[str, Any] = {}
     ) -> Reply:
         row, parameters = formats.for_request(content_type)
-        if row is None or not (row.decode or row.parse):
-            raise self._unsupported(content_type)
+        row = row or FILE
         inference, context, body = (
             self.resources.inference,
             self.context,
@@ -57,10 +56,9 @@ class Invocation(NamedTuple):
             answer, lines = self._run_examples(row, body, cost), Lines()
         else:
             target = inference.default_target(self.uri, body.signature_name, context)
-            takes_text = target.options.text is not None
-            if row is PLAIN_TEXT and not takes_text:
+            if row.suits and not row.suits(_name(content_type), target.signature, target.options):
                 raise self._unsupported(content_type)
-            if takes_text and body.parsed and body.method == "predict":
+            if body.parsed and target.options.text and body.method == "predict":
                 match text_apis.answer(
                     self.resources, target, body, context, reply_format, environ
                 ):
@@ -146,11 +144,15 @@ class Invocation(NamedTuple):
         return Reply(reply, v2_body.media_type(json_bytes))
 
     def _unsupported(self, content_type: str) -> UnsupportedMedia:
-        name = content_type.partition(";")[0].strip().lower()
+        name = _name(content_type)
         hint = f"{self.script_hint}. " if self.script_hint else ""
-        known = [row.media_type for row in formats.FORMATS if row.is_read and row is not PLAIN_TEXT]
+        known = [row.media_type for row in formats.FORMATS if row.is_read and not row.suits]
         if name == PLAIN_TEXT.media_type:
             hint += "Raw text needs a model with an input 'input_ids' and a tokenizer.json. "
         return UnsupportedMedia(
             f"Unsupported Media Type: {quoted(name)}. {hint}Expected one of {', '.join(known)}"
         )
+
+
+def _name(content_type: str) -> str:
+    return content_type.partition(";")[0].strip().lower()

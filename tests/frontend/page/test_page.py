@@ -62,7 +62,9 @@ def installed(tmp_path_factory):
     for name in ("pyproject.toml", "setup.py", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, folder / "source")
     options = ["--quiet", "--no-deps", "--no-build-isolation", "--target", folder / "site"]
-    subprocess.run([sys.executable, "-m", "pip", "install", *options, folder / "source"], check=True)
+    subprocess.run(
+        [sys.executable, "-m", "pip", "install", *options, folder / "source"], check=True
+    )
     program = f"""
 import os, sys
 os.environ["PYTHONPATH"] = {str(folder / "site")!r}
@@ -73,13 +75,16 @@ os.execv(sys.executable, [sys.executable, "-P", "-m", "sagemaker_tfs", *sys.argv
 
 @pytest.fixture(scope="module")
 def server(models, installed):
-    with Server(models, command=installed, SAGEMAKER_TFS_DEFAULT_MODEL_NAME="iris").ready() as found:
+    with Server(
+        models, command=installed, SAGEMAKER_TFS_DEFAULT_MODEL_NAME="iris"
+    ).ready() as found:
         yield found
 
 
 @pytest.fixture(scope="module")
 def browser():
-    assert (program := shutil.which("chromium")), "these tests need Debian's chromium"
+    program = shutil.which("chromium")
+    assert program, "these tests need Debian's chromium"
     # Nothing but the page may reach the network.
     offline = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
     with sync_playwright() as driver:
@@ -181,7 +186,8 @@ def test_an_error_in_the_servers_words_on_a_narrow_screen(page, server):
 
 def test_a_version_is_chosen_behind_a_path_prefix(page, server):
     def proxy(route):
-        assert (url := route.request.url).startswith(prefix), url
+        url = route.request.url
+        assert url.startswith(prefix), url
         route.fulfill(response=route.fetch(url=url.replace(prefix, server.url + "/")))
 
     prefix = f"{server.url}/behind/a/prefix/"
@@ -218,7 +224,10 @@ def test_the_list_of_ten_thousand_models_loads_none(page, tmp_path):
 
 def test_every_example_works_and_both_sides_match_their_schemas(server):
     validate(document := server.get("/openapi.json").json())
-    operation, schemas = document["paths"]["/invocations"]["post"], document["components"]["schemas"]
+    operation, schemas = (
+        document["paths"]["/invocations"]["post"],
+        document["components"]["schemas"],
+    )
     examples = operation["requestBody"]["content"]["application/json"]["examples"]
     assert len(examples) == 8
     for key, example in examples.items():
@@ -239,7 +248,8 @@ def test_a_generated_client_calls_the_example(server, tmp_path, monkeypatch):
     subprocess.run([BIN / "openapi-python-client", "generate", *options, *config], check=True)
     monkeypatch.syspath_prepend(tmp_path)
     package, types, invoke = (
-        importlib.import_module(f"generated{name}") for name in ("", ".models", ".api.default.invoke")
+        importlib.import_module(f"generated{name}")
+        for name in ("", ".models", ".api.default.invoke")
     )
     body = types.IrisRequest(instances=[[6.7, 3.0, 5.2, 2.3]])
     with package.Client(server.url) as client:
@@ -248,7 +258,9 @@ def test_a_generated_client_calls_the_example(server, tmp_path, monkeypatch):
 
 def test_inspect_prints_the_same_for_a_server_as_for_its_folder(server, models):
     variables = {"SAGEMAKER_TFS_DEFAULT_MODEL_NAME": "iris", "SAGEMAKER_BIND_TO_PORT": server.port}
-    folder, url = (run_command("inspect", each, **variables).stdout for each in (models, server.url))
+    folder, url = (
+        run_command("inspect", each, **variables).stdout for each in (models, server.url)
+    )
     assert url.replace(f"path: {server.url}", f"path: {models}") == folder
     assert "takes a table: id (optional), length" in url
     assert "cannot reach" in last_line(run_command("inspect", "http://127.0.0.1:1").stderr)
