@@ -50,7 +50,9 @@ def takes_pixels(spec: TensorSpec, options: ImageOptions) -> bool:
 
 def is_image_input(spec: TensorSpec, options: ImageOptions) -> bool:
     """Any tensor of three dimensions could hold an image, but most such are sequences."""
-    return bool(options.geometry or (len(spec.shape or ()) == 4 and usual_geometry(spec)))
+    shape = spec.shape or ()
+    is_likely = len(shape) == 4 or (len(shape) == 3 and shape[0] > 1)
+    return bool(options.geometry or (is_likely and usual_geometry(spec)))
 
 
 def lacks_batch(spec: TensorSpec, options: ImageOptions) -> bool:

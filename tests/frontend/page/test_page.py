@@ -29,7 +29,7 @@ from tests.support.servers import (
     write_program,
 )
 
-expect.set_options(timeout=60_000)
+expect.set_options(timeout=40_000)
 NAMES = ["bad", "<img src=x onerror=alert(1)>", "=good"]
 TABLE = '[table]\ncolumns = ["id", "length", "width", "petal length", "petal width"]\nkeep = ["id"]'
 
@@ -124,7 +124,7 @@ def test_only_a_browser_gets_the_page(server):
 
 def test_a_table_by_keyboard_with_its_code_and_charts(page, server):
     reply = opened(page, server, "flowers")
-    page.get_by_label("id").first.focus()
+    page.get_by_role("textbox").first.focus()
     for value in ("007", "6.7", "3", "5.2", "2.3"):
         page.keyboard.press("Control+A")
         page.keyboard.type(value)
@@ -206,7 +206,8 @@ def test_a_version_is_chosen_behind_a_path_prefix(page, server):
 
 def test_the_list_of_ten_thousand_models_loads_none(page, tmp_path):
     for number in range(10_000):
-        (tmp_path / f"tenant-{number}").symlink_to(MODELS / "affine")
+        write(tmp_path / f"tenant-{number}/saved_model.pb", "")
+    shutil.copytree(MODELS / "affine/1", tmp_path / "tenant-9876", dirs_exist_ok=True)
     with Server(tmp_path, "--on-demand").ready() as server:
         page.goto(server.url)
         expect(page.locator("#count")).to_have_text("100 of 10000 models")
