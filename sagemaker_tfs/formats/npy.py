@@ -38,7 +38,10 @@ def cost(body: Body) -> int:
 
 def decode_npy(body: Body, signature: Signature) -> Inputs:
     spec = signature.nested.only_input("a .npy body")
-    array = cast(_read(body.data, "the .npy body", body), spec, body.meter)
+    array = _read(body.data, "the .npy body", body)
+    if array.dtype.kind in "fiub" and (feature := named.only_feature(signature)):
+        return named.from_arrays({feature.name: array}, signature, body)
+    array = cast(array, spec, body.meter)
     is_instance = spec.shape is not None and spec.fits((1, *array.shape))
     as_one = Inputs({spec.name: array[np.newaxis]}) if is_instance else None
     return Inputs({spec.name: array}, otherwise=as_one)

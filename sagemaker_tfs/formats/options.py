@@ -52,7 +52,7 @@ class ClassOptions:
     top_k: int | None = None
     softmax: bool = False
 
-    def misfit(self, spec: TensorSpec, width: int) -> str | None:
+    def ranking_problem(self, spec: TensorSpec, width: int) -> str | None:
         """Say why an output with this many scores in a row cannot be ranked, if it cannot."""
         names = len(self.labels.names) if self.labels else width
         if (width, names) == (1, 2) and spec.dtype.kind == "float":  # one sigmoid unit

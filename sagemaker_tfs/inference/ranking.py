@@ -17,7 +17,7 @@ _SORTED_WHOLE = 32  # classes; with more, it pays to pick the best before sortin
 
 def rank(output: Column, spec: TensorSpec, options: ClassOptions) -> Ranked:
     scores = _as_table(output, spec)
-    if problem := options.misfit(spec, scores.shape[1]):
+    if problem := options.ranking_problem(spec, scores.shape[1]):
         raise InvalidInput(f"[classes] of serving.toml: {problem}")
     labels = options.labels or _numbered(scores.shape[1])
     if options.softmax or spec.dtype.kind == "float":

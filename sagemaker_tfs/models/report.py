@@ -216,7 +216,7 @@ def _check_before_import(
         if os.path.isfile(path):
             warnings.append(
                 f"the values in {layout.show(path)} cannot be checked until the model is "
-                "converted; then copy it beside the new version folder, and inspect that model"
+                "converted; import it, and inspect the result"
             )
 
 

@@ -19,7 +19,11 @@ def read(section: Section, signature: Signature) -> ClassOptions:
         section.get("top_k", "a whole number from 1", lambda v: type(v) is int and v > 0, None),
         section.get("softmax", "true or false", lambda v: type(v) is bool, False),
     )
-    if spec.shape and spec.shape[-1] != -1 and (problem := options.misfit(spec, spec.shape[-1])):
+    if (
+        spec.shape
+        and spec.shape[-1] != -1
+        and (problem := options.ranking_problem(spec, spec.shape[-1]))
+    ):
         raise InvalidInput(f"[classes] {problem}")
     return options
 

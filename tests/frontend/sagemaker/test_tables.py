@@ -107,7 +107,7 @@ def test_a_model_imported_at_the_start_has_its_options(serve, tmp_path):
     np.testing.assert_allclose(list(record.values()), network(awkward.ROWS[:1]), rtol=1e-5)
 
 
-def test_a_misfit_stops_every_command(launch, root, scores, tmp_path):
+def test_a_value_that_does_not_fit_stops_every_command(launch, root, scores, tmp_path):
     model = tmp_path / "named"
     shutil.copytree(root / "named", model)
     write(model / "serving.toml", OPTIONS.replace("city", "town"))

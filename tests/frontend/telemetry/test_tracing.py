@@ -194,7 +194,7 @@ def test_scripts_streams_and_the_last_spans(serve, tmp_path):
     assert sum(span.is_server for span in collector.spans) == 4
     assert {span.resource["service.name"] for span in collector.spans} == {"flowers"}
     assert names(collector.request("plain")[1]) == ["queue", "model", "encode"]
-    assert names(collector.request("batched")[1]) == ["queue", "decode", "queue", "model", "encode"]
+    assert names(collector.request("batched")[1]) == ["queue", "decode", "model", "encode"]
     failed, _ = collector.request("fail")
     assert failed.failed and failed.attributes["error.type"] == "500"
     assert "secret" not in str(collector.spans)

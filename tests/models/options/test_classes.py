@@ -62,6 +62,6 @@ def test_a_file_that_would_be_misread(tmp_path, saved, message):
         ("", model(gives=(-1, -1, 3)), "expected numbers shaped"),
     ],
 )
-def test_a_misfit_stops_the_start(text, described, message):
+def test_a_value_that_does_not_fit_stops_the_start(text, described, message):
     with pytest.raises(SetupError, match=message):
         read_options(f"[classes]\n{text}", described)

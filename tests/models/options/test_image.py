@@ -44,7 +44,7 @@ FREE = model((-1, -1, -1, 3))
         ('layout = "HWC"', RGB, "expected HWC"),
     ],
 )
-def test_a_misfit_stops_the_start(text, described, message):
+def test_a_value_that_does_not_fit_stops_the_start(text, described, message):
     with pytest.raises(SetupError, match=message):
         read_options(f"[image]\n{text}", described)
 
