@@ -26,7 +26,8 @@ LEAVES = {
     "string": ["", "12:00", 'a"]\\', "é\U0001f600", {"b64": "aGk="}],
     "bytes": ["", "é", {"b64": "/w=="}],
 }
-STRAYS = [None, True, -1, 300, 2**31, 1.0, "1", [], [1], {"b64": "!"}]
+# None of these is another spelling of a right value, which only /invocations would take.
+STRAYS = [None, "true", -1, 300, 2**31, 1.5, "1", [], [2], {"b64": "!"}]
 
 
 @pytest.fixture(scope="module")
