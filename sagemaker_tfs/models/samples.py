@@ -38,7 +38,7 @@ def arrays(signature: Signature) -> Arrays:
             found[splits] = np.arange(2, dtype=found[splits].dtype)
     for name, sparse in signature.traits.sparse_inputs.items():
         indices, _, sizes = sparse.parts
-        found[sizes] = np.array(_shape(signature.nested.inputs[name]), np.int64)
+        found[sizes] = np.array(shape_of(signature.nested.inputs[name].shape), np.int64)
         found[indices] = np.zeros((1, len(found[sizes])), np.int64)
     return found
 
