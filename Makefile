@@ -15,7 +15,7 @@ EMBEDDED := --extra arrow --extra embedded --extra forests --extra keras2 --extr
 .PHONY: run test test-lowest test-container test-tfjs lint bench bench-memory bench-on-demand \
 	soak fuzz protos dockerfiles lock
 
-run: $(VENV)/.embedded  ## Serve the example model
+run: $(VENV)/.example  ## Serve the example model
 	$(BIN)/sagemaker-tfs serve examples/iris/model
 
 test: $(VENV)/.dev  ## SAGEMAKER_TFS_BINARY=... runs the same tests on a real TF Serving
@@ -62,6 +62,7 @@ lock:  ## Needs uv
 	$(LOCK) -c requirements/all.txt --no-emit-package tensorflow --extra arrow --extra otel \
 		--extra tokenizers --group image -o requirements/image.txt
 	$(LOCK) -c requirements/all.txt $(EMBEDDED) -o requirements/embedded.txt
+	$(LOCK) -c requirements/all.txt --extra embedded -o requirements/example.txt
 	$(LOCK) -c requirements/all.txt --no-emit-package openvino-telemetry --extra openvino \
 		-o requirements/openvino.txt
 	$(LOCK) -c requirements/all.txt $(EMBEDDED) --extra openvino --group dev \
@@ -69,14 +70,14 @@ lock:  ## Needs uv
 	$(RESOLVE) --resolution lowest-direct --upgrade --extra arrow --extra embedded --extra otel \
 		--excludes requirements/excludes.in -o requirements/lowest.txt
 
-$(VENV)/.embedded: $(BUILD_FILES) requirements/embedded.txt
+$(VENV)/.example: $(BUILD_FILES) requirements/example.txt
 	$(PYTHON) -m venv $(VENV)
-	$(INSTALL) -r requirements/embedded.txt
+	$(BIN)/python -m pip install --no-deps -r requirements/example.txt  # TensorFlow takes a few minutes
 	rm -f sagemaker_tfs/formats/json/_numbers.*.so  # or a failed build would leave the old one in use
 	$(INSTALL) -e .
 	touch $@
 
-$(VENV)/.dev: $(VENV)/.embedded requirements/dev.txt
+$(VENV)/.dev: $(VENV)/.example requirements/dev.txt
 	$(INSTALL) -r requirements/dev.txt
 	touch $@
 

@@ -16,7 +16,7 @@ from sagemaker_tfs.state.table import ModelTable
 from sagemaker_tfs.transport.grpc_server import Service
 from sagemaker_tfs.transport.replies import Reply, error_reply
 
-PROBE = "probe"  # the label of health checks and scrapes, which are logged but not counted
+PROBE = "probe"  # the label of health checks and scrapes, which are logged only if they fail
 UNKNOWN = "unknown"  # the label of paths that no protocol serves
 
 

@@ -102,7 +102,7 @@ def _contents(model: Model, errors: list[str]) -> Iterator[tuple[int, saved_mode
         try:
             yield number, saved_model.read(folder)
         except SetupError as error:
-            errors.append(f"{error}; export or copy it again")
+            errors.append(str(error))
 
 
 def _weights(model: Model, settings: Settings, errors: list[str]) -> traffic.Weights:
@@ -192,7 +192,9 @@ def _signature_lines(signature: Report) -> Iterator[str]:
     for name, parts in signature["ragged_inputs"].items():
         yield f"    ragged input {name}: its values and row splits are {', '.join(parts)}"
     for name, exported in signature["renamed_inputs"].items():
-        yield f"    beside a ragged input's rows, {exported} is called {name}"
+        yield f"    {exported} is also called {name}"
+    for name, parts in signature["sparse_inputs"].items():
+        yield f"    sparse input {name} takes dense rows; its parts are {', '.join(parts)}"
     for feature in signature["features"]:
         need = "required" if feature["required"] else "optional"
         if feature["default"] is not None:

@@ -66,7 +66,9 @@ def read_loadable(folder: Path) -> tuple[tf.SavedModel, tf.MetaGraphDef, list[st
     except OSError as error:
         raise SetupError(f"cannot read {path}: {error.strerror}") from None
     except DecodeError:
-        raise SetupError(f"cannot parse {path}: it is truncated or corrupt") from None
+        raise SetupError(
+            f"cannot parse {path}: it is truncated or corrupt; copy it again"
+        ) from None
     if not saved.meta_graphs:
         raise SetupError(f"cannot parse {path}: it holds no graph")
     has_checkpoint = (folder / _CHECKPOINT).exists()

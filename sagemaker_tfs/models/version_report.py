@@ -41,6 +41,7 @@ def describe(
                 "outputs": [_tensor(spec) for spec in signature.outputs.values()],
                 "ragged_inputs": signature.traits.ragged_inputs,
                 "renamed_inputs": signature.traits.renamed_inputs,
+                "sparse_inputs": {n: s.parts for n, s in signature.traits.sparse_inputs.items()},
                 "features": [_feature(*item) for item in signature.traits.features.items()],
                 "contract": _contract(contract.of(signature, options.of(signature, signatures))),
                 "curl": samples.curl_line(at, signature),

@@ -1,4 +1,4 @@
-"""The routes that describe the server. They are logged as probes are, and not counted."""
+"""The routes that describe the server. Like probes, they are not counted as requests."""
 
 from collections.abc import Iterator
 from functools import partial

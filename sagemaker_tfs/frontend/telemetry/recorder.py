@@ -37,6 +37,8 @@ class Telemetry:
         seconds = monotonic() - context.started
         if label != PROBE:
             self.metrics.record(context, label, status, seconds)
+        elif status == 200:  # Health checks come every few seconds, and would bury the requests.
+            return
         self.access_log.write(context, method, path, label, status, seconds)
 
     def close(self) -> None:

@@ -4,13 +4,16 @@ import resource
 import subprocess
 import sys
 import time
+from types import SimpleNamespace
 
 import gevent
 from prometheus_client.parser import text_string_to_metric_families
 
 from sagemaker_tfs import logs
+from sagemaker_tfs.frontend.protocol import PROBE
 from sagemaker_tfs.frontend.telemetry.access_log import AccessLog
 from sagemaker_tfs.frontend.telemetry.metrics import Metrics
+from sagemaker_tfs.frontend.telemetry.recorder import Telemetry
 from sagemaker_tfs.inference.context import RequestContext
 from sagemaker_tfs.state.table import ModelTable
 from tests.support.outputs import PipedServer
@@ -37,6 +40,15 @@ def test_a_stalled_reader_of_the_access_log_holds_nothing_up():
             client.request("GET", "/" + "x" * 255)
             client.getresponse().read()
         assert server.stop() == 0
+
+
+def test_only_a_health_check_that_fails_is_logged(tmp_path):
+    lines = []
+    access_log = SimpleNamespace(write=lambda *fields: lines.append(fields[-2]))
+    telemetry = Telemetry(Metrics(tmp_path, 0, 1, ModelTable), access_log)
+    for status in (200, 503):
+        telemetry.finish(RequestContext(1), "GET", "/ping", PROBE, status)
+    assert lines == [503]
 
 
 def test_a_stalled_reader_of_standard_error_holds_nothing_up():
