@@ -24,8 +24,11 @@ def test_from_capture_to_canary_to_rollback(serve, tmp_path, monkeypatch):
         elif after == "text":  # The server takes a moment to notice an edit.
             *edits, question = code.splitlines()
             assert not run("\n".join(edits)).returncode
-            eventually(lambda: run(question).stdout == expected)  # noqa: B023
+            eventually(lambda: expected.strip() in run(question).stdout)  # noqa: B023
             checked += 1
         elif language == "sh":
             assert not run(code).returncode
     assert checked == 4
+    assert "one-version-" not in "".join(
+        p.read_text() for p in tmp_path.glob("captures/**/*.jsonl")
+    )

@@ -11,9 +11,10 @@ from sagemaker_tfs.frontend.sagemaker import on_demand, runtime_api
 from sagemaker_tfs.frontend.sagemaker.dispatch import TARGET_MODEL, invoke
 from sagemaker_tfs.frontend.sagemaker.multi_model import Models
 from sagemaker_tfs.frontend.sagemaker.scripted import ATTRIBUTES
-from sagemaker_tfs.frontend.telemetry.capture import Exchange
+from sagemaker_tfs.frontend.telemetry.capture import Capture, Exchange
 from sagemaker_tfs.inference import tfs_uri
 from sagemaker_tfs.models import faults
+from sagemaker_tfs.models.options.traffic import ONE_VERSION_PREFIX
 from sagemaker_tfs.transport.replies import Reply, error_reply, json_reply
 
 _LABEL = "sagemaker"
@@ -46,7 +47,9 @@ def routes(resources: Resources) -> Iterator[Route]:
 
     def posting(handler: Handler) -> dict[str, Handler]:
         handler = partial(handler, resources)
-        return {"POST": partial(_captured, resources, handler) if resources.capture else handler}
+        if resources.capture:
+            handler = partial(_captured, resources.capture, settings.loads_on_request, handler)
+        return {"POST": handler}
 
     invocation = posting(on_demand.invoke if settings.on_demand else invoke)
     yield probe("/ping", GET=ping, POST=ping)
@@ -75,15 +78,18 @@ def routes(resources: Resources) -> Iterator[Route]:
     yield Route("/models/{name}", "management", one_model, Lane.MANAGEMENT)
 
 
-def _captured(resources: Resources, handler: Handler, request: Request, **fields: str) -> Reply:
+def _captured(
+    capture: Capture, names_model: bool, handler: Handler, request: Request, **fields: str
+) -> Reply:
     """Only answers are captured. Errors and streams have nothing for `replay` to compare."""
-    if not (capture := resources.capture) or not capture.is_chosen():
+    # A replay of the captures would otherwise add to them without end.
+    if request.context.id.startswith(ONE_VERSION_PREFIX) or not capture.is_chosen():
         return handler(request, **fields)
     body, environ, context = request.body, request.environ, request.context
     reply = handler(request, **fields)
     if reply.status == 200 and isinstance(reply.body, bytes):
         attributes = environ.get(ATTRIBUTES, "")
-        if resources.settings.loads_on_request:  # The path or a header may have named the model.
+        if names_model:  # The path or a header may have named the model.
             attributes = f"{attributes},tfs-model-name={context.model}".lstrip(",")
         sent = body, environ.get("CONTENT_TYPE", "")
         capture.add(Exchange(context.id, attributes, *sent, reply.body, reply.content_type, time()))

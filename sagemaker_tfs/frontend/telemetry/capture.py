@@ -47,7 +47,7 @@ class Capture:
         self._changed = threading.Condition()
         self._waiting: list[Exchange] = []
         self._waiting_bytes = 0  # with those that are being written
-        self._has_warned = False
+        self._causes: set[object] = set()
         threading.Thread(target=self._run, daemon=True).start()
 
     def is_chosen(self) -> bool:
@@ -87,7 +87,7 @@ class Capture:
 
     def _write(self, lines: list[bytes]) -> int:
         """Return how many of the lines had room."""
-        folder = self._settings.folder
+        (folder := self._settings.folder).mkdir(0o700, parents=True, exist_ok=True)
         with ExitStack() as stack:
             # The workers share the limit, and the user may take files away at any time.
             stack.callback(os.close, lock := os.open(folder, os.O_RDONLY))
@@ -103,8 +103,8 @@ class Capture:
         return len(fitting)
 
     def _warn(self, cause: object) -> None:
-        if not self._has_warned:
-            self._has_warned = True
+        if cause not in self._causes:
+            self._causes.add(cause)
             log.warning("captures for %s are being dropped: %s", self._settings.folder, cause)
 
 

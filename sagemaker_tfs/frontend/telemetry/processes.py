@@ -1,6 +1,5 @@
-"""The memory and CPU time of the server's processes, by kind."""
+"""The memory and CPU time of each of the server's processes."""
 
-from collections import defaultdict
 from contextlib import suppress
 
 import psutil
@@ -15,17 +14,18 @@ _KINDS = {
 
 
 def add(page: Page, supervisor: int) -> None:
-    memory, cpu = defaultdict[str, float](float), defaultdict[str, float](float)
+    """Each has a series of its own, since a sum of CPU times would fall when a process ends."""
+    memory, cpu, kinds = [], [], dict[int, str]()
     with suppress(psutil.Error):
-        root, kinds = psutil.Process(supervisor), dict[int, str]()
+        root = psutil.Process(supervisor)
         for process in (root, *root.children(recursive=True)):
             with suppress(psutil.Error), process.oneshot():  # It may just have ended.
                 names = (argument.partition("=")[0] for argument in process.cmdline())
                 parents = kinds.get(process.ppid(), "supervisor")
-                kind = kinds[process.pid] = next(filter(None, map(_KINDS.get, names)), parents)
-                memory[kind] += process.memory_info().rss
-                cpu[kind] += sum(process.cpu_times()[:2])
+                kinds[process.pid] = next(filter(None, map(_KINDS.get, names)), parents)
+                labels = {"pid": process.pid, "process": kinds[process.pid]}
+                memory.append((labels, process.memory_info().rss))
+                cpu.append((labels, sum(process.cpu_times()[:2])))
             let_others_run()
-    by_kind = [[({"process": k}, v) for k, v in values.items()] for values in (memory, cpu)]
-    page.labelled("resident_memory_bytes", "Of the running processes.", by_kind[0])
-    page.counter("cpu_seconds", "Used by the running processes.", by_kind[1])
+    page.labelled("resident_memory_bytes", "Of a running process.", memory)
+    page.counter("cpu_seconds", "Used by a running process.", cpu)

@@ -39,6 +39,11 @@ def read(api: Api, endpoint: Request, options: DeployOptions) -> Live:
     if (status := endpoint["EndpointStatus"]) != "InService":
         is_busy = status in (*IN_PROGRESS, "Deleting")
         remedy = "wait for it" if is_busy else "repair or delete it first"
+        if status == "UpdateRollbackFailed":
+            remedy = (
+                "it still serves, with a mix of two configs. Give it one that `sagemaker-tfs "
+                "status` lists, with `aws sagemaker update-endpoint`"
+            )
         raise SetupError(f"the endpoint {name} is {status}, not InService; {remedy}")
     remedy = "create it again, or deploy under another --name"
     config = copy_of(api, "EndpointConfig", endpoint["EndpointConfigName"], remedy)

@@ -19,6 +19,7 @@ from sagemaker_tfs.tools.replay.tally import Tally
 
 Fields = dict[str, str]  # named as in InvokeEndpoint
 Send = Callable[[bytes, Fields], Response]
+_VERSION = re.compile("tfs-model-(version|label)", re.IGNORECASE)
 _Pair = tuple[Response, Response]
 
 
@@ -29,7 +30,7 @@ class Replay:
     overrides: Mapping[str, str]
     tolerance: Tolerance
     tally: Tally
-    against_attributes: str | None = None  # They replace the attributes for `against`.
+    against_attributes: str | None = None  # They are for `against`, and not for `send`.
 
     def run(self, files: Sequence[CaptureFile], in_flight: int, limit: int | None) -> None:
         with tqdm(
@@ -75,7 +76,9 @@ class Replay:
         if self.against:
             theirs = dict(fields)
             if self.against_attributes is not None:
-                theirs["CustomAttributes"] = self.against_attributes
+                theirs["CustomAttributes"] = _merged(record.attributes, self.against_attributes)
+                ours = self.overrides.get("CustomAttributes", "")
+                fields["CustomAttributes"] = _merged(record.attributes, ours)
             expected = self.against(body, _given(theirs))
         return expected, self.send(body, _given(fields))
 
@@ -106,10 +109,18 @@ class Replay:
         asked = (self.against_attributes or "") + self.overrides.get("CustomAttributes", "")
         return (
             self.against is self.send
-            and bool(re.search("tfs-model-(version|label)", asked, re.IGNORECASE))
+            and bool(_VERSION.search(asked))
             and "tfs-model-version=" in got.attributes
             and expected.attributes == got.attributes
         )
+
+
+def _merged(recorded: str, given: str) -> str:
+    """A record keeps its model and its signature, so that only the versions differ."""
+    pairs = recorded.split(",")
+    if _VERSION.search(given):
+        pairs = [pair for pair in pairs if not _VERSION.search(pair)]
+    return ",".join(filter(None, (*pairs, given)))  # The last of a repeated key wins.
 
 
 def _given(fields: Fields) -> Fields:

@@ -10,6 +10,7 @@ import pytest
 
 from sagemaker_tfs.tools.harness import client
 from sagemaker_tfs.tools.replay import captures
+from sagemaker_tfs.tools.replay.replaying import _merged
 from tests.support.commands import answering, run_here
 from tests.support.servers import ATTRIBUTES, MODELS, Server, free_port, last_line, write
 
@@ -140,6 +141,7 @@ def test_two_versions_on_one_server(replay, server):
         assert counts(found) == ("differed", 0, 2, 0, 0)
         assert (found["differences"][0]["expected"], found["top_class"]) == ("3.0", None)
         assert found["difference"] == {"records": 2, "mean": 1, "p95": 1}
+    assert _merged("tfs-model-name=b,tfs-model-label=c", old) == f"tfs-model-name=b,{old}"
     assert "are equal" in replay(inputs, "--against-attributes", old, "--attributes", old)["error"]
     found = replay(inputs, "--against-attributes", "tfs-model-version=2")
     assert "one version gave both" in found["error"]
