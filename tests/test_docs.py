@@ -62,7 +62,7 @@ def test_the_local_steps_of_a_switch(monkeypatch):
     assert last_line(result.stdout) == "all agreed: 4 records"
     # Briefly, and with a budget that any machine meets.
     result = run_here(*bench, "--seconds", 0.1, "--connections", 2, "--p99-ms", 1e6)
-    assert result.returncode == 0 and "merged answers equalled separate ones" in result.stdout
+    assert result.returncode == 0 and "batching is on by default" in result.stdout
     deploy.add_arguments(parser := argparse.ArgumentParser())
     options = parser.parse_args(["MODEL", "--name", "NAME", *shlex.split(last_line(result.stdout))])
     assert settings.load(settings.Variables(dict(options.env))).workers >= 1 and options.env

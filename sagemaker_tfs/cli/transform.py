@@ -15,6 +15,8 @@ from sagemaker_tfs.errors import SetupError
 _IN_FLIGHT = 2
 _FOR_AWS = ("image", "role", "instances", "instance_type", "bucket", "name", "region", "dry_run")
 _FOR_HERE = ("url", "attributes", "target_model", "include", "as_job", "verbose")
+_PIECE_MB = 6.0
+_TEXT_PIECE_MB = 0.05  # A transformer takes seconds for so much, on a CPU.
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("-o", "--output", required=True, help="a file, whose suffix is its format, or a folder")
     add("--content-type", help="default: by each file's suffix")
     add("--accept", help="default: by the output's suffix, or else by the input's format")
-    add("--piece-mb", type=_megabytes, default=6.0, metavar="MB", help="per request; default 6")
+    add("--piece-mb", type=_megabytes, metavar="MB", help="per request; default 6, less for text")
     add("--single-record", action="store_true", help="send one record in each request")
     add("--in-flight", type=deploy.count, metavar="N", help="requests; default 2, or 1 with state")
     add(
@@ -94,7 +96,7 @@ def _run_here(arguments: argparse.Namespace) -> None:
             strategy = "SINGLE_RECORD" if arguments.single_record else "MULTI_RECORD"
             variables = {
                 "SAGEMAKER_BATCH_STRATEGY": strategy,
-                "SAGEMAKER_MAX_PAYLOAD_IN_MB": str(math.ceil(arguments.piece_mb)),
+                "SAGEMAKER_MAX_PAYLOAD_IN_MB": str(math.ceil(arguments.piece_mb or _PIECE_MB)),
                 "SAGEMAKER_MAX_CONCURRENT_TRANSFORMS": str(in_flight),
                 **_variables(arguments),
                 "SAGEMAKER_BATCH": "true",
@@ -107,6 +109,8 @@ def _run_here(arguments: argparse.Namespace) -> None:
             if not arguments.in_flight and any(saved_model.read(f).stateful for f in folders):
                 in_flight = 1  # each answer depends on those before it, so pieces must not overtake
             opaque |= started.has_script
+            if not (arguments.piece_mb or opaque) and _takes_text(started.url):
+                arguments.piece_mb = _TEXT_PIECE_MB
         client = Client(url, headers, in_flight, is_ours=not arguments.url)
         splitting = Splitting(
             _piece_bytes(arguments), arguments.single_record, arguments.as_job, opaque
@@ -162,8 +166,15 @@ def _run_on_aws(arguments: argparse.Namespace) -> None:
     print(f"wrote {plan.output_url}: one .out file for each input")
 
 
+def _takes_text(url: str) -> bool:
+    from sagemaker_tfs.tools.harness import description
+
+    models = description.fetch(url, trusts_proxies=False)["models"]
+    return any(version["text"] for model in models for version in model["versions"])
+
+
 def _piece_bytes(arguments: argparse.Namespace) -> int:
-    return math.ceil(float(arguments.piece_mb) * settings.MEGABYTE)
+    return math.ceil(float(arguments.piece_mb or _PIECE_MB) * settings.MEGABYTE)
 
 
 def _megabytes(text: str) -> float:

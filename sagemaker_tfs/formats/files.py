@@ -22,7 +22,7 @@ MEDIA_TYPE = "application/octet-stream"
 _MARKS = (b'"b64"', b'"data:', b'"iVBOR', b'"/9j/', b'"\\/9j')
 _DATA_URL = re.compile(rb"data:[^,]{0,200};base64,")
 _BASE64 = re.compile(rb"[A-Za-z0-9+/\s]+=*\s*")
-_BINARY_TYPES = ("audio/", "video/", "image/", MEDIA_TYPE, "application/pdf")
+BINARY_TYPES = ("audio/", "video/", "image/", "application/pdf")  # No such body is a text.
 
 
 def suits(media_type: str, signature: Signature, options: ModelOptions) -> bool:
@@ -31,7 +31,7 @@ def suits(media_type: str, signature: Signature, options: ModelOptions) -> bool:
         return False
     (spec,) = signature.inputs.values()
     if spec.dtype.kind == "string":
-        return bool(signature.traits.decodes) or media_type.startswith(_BINARY_TYPES)
+        return bool(signature.traits.decodes) or media_type.startswith(BINARY_TYPES)
     return media_type == MEDIA_TYPE and images.is_image_input(spec, options.image)
 
 
@@ -50,6 +50,7 @@ def read_within(read: Callable[[Signature], Inputs], body: Body, signature: Sign
     """`read` fills a signature's inputs. Where pixels are wanted, let it find image files."""
     options = body.options.image
     pixels = {n: s for n, s in signature.inputs.items() if images.takes_pixels(s, options)}
+    pixels = {n: s for n, s in pixels.items() if images.is_image_input(s, options)} or pixels
     as_text = {
         n: replace(s, dtype=dtypes.BY_NAME["string"], shape=(-1,)) for n, s in pixels.items()
     }

@@ -20,6 +20,7 @@ from sagemaker_tfs.formats.json.tfs import JsonRequest
 from sagemaker_tfs.tensors.signatures import Signature
 
 MEDIA_TYPE = "multipart/form-data"
+_WORDS = {"": None, "true": True, "false": False}
 _HANDLER = MultipartFormHandler()
 _HANDLER.parse_options.max_body_part_count = 1024
 _HANDLER.parse_options.max_body_part_buffer_size = 2**62  # The limit on the body applies instead.
@@ -48,6 +49,15 @@ def decode(
     for part in parts:
         is_only_input = len(view.inputs) == 1 and (part.filename is not None or len(parts) == 1)
         name = next(iter(view.inputs)) if is_only_input else part.name
+        if (
+            part.filename is not None
+            and named.key(name) not in texts
+            and not signature.may_take_files
+        ):
+            raise InvalidInput(
+                f"expected one file alone, or numbers in text fields, got the file {name!r} "
+                "among other fields"
+            )
         columns.setdefault(name, []).append(_value(part, named.key(name) in texts))
     if len(set(map(len, columns.values()))) != 1:
         got = ", ".join(f"{len(values)} of {name!r}" for name, values in columns.items())
@@ -57,7 +67,7 @@ def decode(
         )
     records = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
     read = partial(tables.decode, JsonRequest({"instances": records}), body=body)
-    return files.read_within(read, body, signature) if uploads else read(signature)
+    return files.read_within(read, body, signature) if signature.may_take_files else read(signature)
 
 
 def _parts(body: Body) -> list[Part]:
@@ -79,11 +89,11 @@ def _value(part: Part, is_text: bool) -> Any:
             _text(part) if part.filename is None else {"b64": base64.b64encode(part.data).decode()}
         )
     text = _text(part).strip()
-    for spelling in (text.lower(), f"[{text}]") if text else ("null",):
+    if text.lower() in _WORDS:
+        return _WORDS[text.lower()]
+    for read in (json.loads, float, lambda values: json.loads(f"[{values}]")):
         with suppress(ValueError, RecursionError):
-            return json.loads(spelling)
-    with suppress(ValueError):
-        return float(text)
+            return read(text)
     return _text(part)
 
 

@@ -76,6 +76,7 @@ class TextOptions:
     max_length: int = 0  # in tokens, with the special ones
     truncate: bool = False
     truncates_left: bool = False
+    strips: bool = False  # the spaces round a text, as sentence-transformers does
     lowercase: bool = False
     pad_id: int | None = None  # None takes the first of `pad_tokens` that the tokenizer knows.
     pad_tokens: tuple[str, ...] = ()

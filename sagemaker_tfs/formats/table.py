@@ -102,8 +102,11 @@ _IMAGE = partial(Format, decode=images.decode, cost=_unbounded)
 def _decode_upload(part: forms.Part, body: Body, signature: Signature) -> Inputs:
     """Clients seldom know the type of a file that they upload, so its suffix comes first."""
     declared, parameters = for_request(part.content_type)
+    is_binary = part.content_type.startswith(files.BINARY_TYPES) and not signature.may_take_files
+    media_type = part.content_type if is_binary else files.MEDIA_TYPE
+    declared = None if declared and declared.media_type == forms.MEDIA_TYPE else declared
     for row in (BY_SUFFIX.get(PurePath(part.filename or "").suffix.lower()), declared, FILE):
-        if row and row.decode and row.is_for(files.MEDIA_TYPE, signature, body.options):
+        if row and row.decode and row.is_for(media_type, signature, body.options):
             return row.decode(replace(body, parameters=parameters), signature)
     raise InvalidInput(
         f"expected an uploaded file with one of the suffixes {', '.join(BY_SUFFIX)}, "

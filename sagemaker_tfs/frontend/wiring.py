@@ -67,7 +67,7 @@ class Wiring:
         batching = settings.batching
         calls = CallLimits(engines, settings)
         batcher = Batcher(calls, batching, metrics.record_batch) if batching else None
-        inference = Inference(engines, settings.limits, calls, batcher, batching)
+        inference = Inference(engines, settings.limits, calls, batcher)
         grace = settings.script.grace
         scripts = ScriptClient(slot, grace if grace < settings.timeout else None)
         self.resources = Resources(

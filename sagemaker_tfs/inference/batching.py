@@ -90,6 +90,13 @@ class Batcher:
             raise copy(outcome)  # One shared error would gather every member's frames.
         return outcome or self._client.predict(call, context)
 
+    def may_merge(self, model: str) -> bool:
+        """Say whether a call that came now would be likely to share a batch."""
+        if not self._settings.is_auto:
+            return True
+        queues, now = [q for q in self._queues.values() if q.model == model], monotonic()
+        return any(q.running for q in queues) and not any(q.gain.is_none(now) for q in queues)
+
     def _open(self, key: Hashable, call: PredictCall) -> _Queue:
         if len(self._queues) >= _MOST_QUEUES:
             self._queues = {k: q for k, q in self._queues.items() if q.running or q.waiting}
@@ -175,11 +182,12 @@ class Batcher:
         self, queue: _Queue, batch: list[_Waiting], context: RequestContext
     ) -> list[_Outcome]:
         call = batch[0].call
-        rows = sum([waiting.rows for waiting in batch])
+        rows = sum(counts := [waiting.rows for waiting in batch])
         self._observe(queue.model, rows)
         if len(batch) == 1:
             context.id = batch[0].context.id  # [traffic] replaces a retired version by this id.
             alone = self._client.predict(call, context)
+            queue.gain.record_alone(context.mark - context.started, rows)
             batch[0].context.version = context.version or batch[0].context.version
             return [alone]
         inputs = {
@@ -188,7 +196,7 @@ class Batcher:
         # The version is named, so that members who asked for it by number get no other.
         target = call.target._replace(uri=call.target.uri.at(call.target.model.version))
         merged = self._client.predict(PredictCall(target, inputs, call.outputs), context)
-        queue.gain.record_merged(context.mark - context.started, rows, context.mark)
+        queue.gain.record_merged(context.mark - context.started, counts, context.mark)
         outputs = merged.outputs.items()
         if any(array.shape[:1] != (rows,) for _, array in outputs):
             return [None] * len(batch)

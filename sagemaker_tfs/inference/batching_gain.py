@@ -1,7 +1,8 @@
 """Tell from a model's own timings whether merging its calls is worth the wait."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 # Most of so quick a call is overhead, which merging always saves.
 _QUICK_SECONDS = 0.005
@@ -15,8 +16,8 @@ class Gain:
     """It keeps the best times, since other work only ever makes a call slower."""
 
     _is_quick: bool = False
-    _alone: float = math.inf  # seconds for each row
-    _merged: float = math.inf
+    _alone: dict[int, float] = field(default_factory=dict)  # seconds, by the call's rows
+    _best: float = 0.0  # how many times quicker a batch was than its calls alone
     _trials: int = 0
     _off_until: float = 0.0
 
@@ -26,14 +27,15 @@ class Gain:
     def record_alone(self, seconds: float, rows: int) -> None:
         if not self._is_quick:
             self._is_quick = seconds < _QUICK_SECONDS
-            self._alone = min(self._alone, seconds / rows)
+            self._alone[rows] = min(self._alone.get(rows, math.inf), seconds)
 
-    def record_merged(self, seconds: float, rows: int, now: float) -> None:
-        if self._is_quick:
+    def record_merged(self, seconds: float, rows: Sequence[int], now: float) -> None:
+        """`rows` has those of each call in the batch."""
+        if self._is_quick or not self._alone.keys() >= set(rows):
             return
-        self._merged = min(self._merged, seconds / rows)
+        self._best = max(self._best, sum(self._alone[count] for count in rows) / seconds)
         self._trials += 1
         if self._trials >= _TRIALS:
-            if self._merged * _LEAST_GAIN > self._alone:
+            if self._best < _LEAST_GAIN:
                 self._off_until = now + _RETRY_SECONDS
-            self._merged, self._trials = math.inf, 0
+            self._best, self._trials = 0.0, 0

@@ -34,6 +34,7 @@ class RequestContext:
     is_in_script = False
     slots: Slots | None = None  # once it holds one
     queue = ""  # the model whose share of the slots it counts towards
+    is_use = True  # Merely describing a model must not keep it loaded.
     is_nested = False  # a script's call, on behalf of another request
     pins: Mapping[Hashable, Callable[[], None]] = {}  # on models, each with its release
     _references = 0

@@ -23,7 +23,7 @@ from sagemaker_tfs.inference.engine_client.call_limits import CallLimits
 from sagemaker_tfs.inference.engine_client.client import EngineClient
 from sagemaker_tfs.inference.target import PredictCall, Prediction, Target
 from sagemaker_tfs.inference.tfs_uri import TfsUri
-from sagemaker_tfs.settings import Batching, Limits
+from sagemaker_tfs.settings import Limits
 from sagemaker_tfs.tensors import signatures
 from sagemaker_tfs.tensors.columns import Columns
 from sagemaker_tfs.tensors.dtypes import Array
@@ -44,13 +44,12 @@ class Inference:
         limits: Limits,
         calls: CallLimits | None = None,
         batcher: Batcher | None = None,
-        batching: Batching | None = None,
     ):
         self.engines = engines
         self.limits = limits
         self.calls = calls or engines
         self._predict = (batcher or self.calls).predict
-        self._batching = batching
+        self._batcher = batcher
         self._threads = Threads(_FORMAT_THREADS)
 
     def target(self, uri: TfsUri, signature_name: str, context: RequestContext) -> Target:
@@ -95,8 +94,7 @@ class Inference:
         self, target: Target, texts: Array, options: TextOptions, context: RequestContext
     ) -> tuple[Answer, int]:
         """Return the number of tokens too."""
-        batching, obstacle = self._batching, target.signature.batching_obstacle
-        may_merge = batching is not None and not (batching.is_auto and obstacle)
+        may_merge = bool(self._batcher and self._batcher.may_merge(target.model.name))
         return text.run(self, target, texts, options, context, may_merge)
 
     def call(self, call: PredictCall, context: RequestContext) -> Prediction:

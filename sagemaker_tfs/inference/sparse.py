@@ -16,5 +16,10 @@ def sparse_parts(value: Array | Ragged, spec: TensorSpec) -> tuple[Array, Array,
             f"sparse input {spec}: expected dense rows of that shape, got {list(value.shape)}"
         )
     is_present = value.astype(bool)
+    if spec.dtype.kind == "int" and (spec.shape or (-1,))[-1] == -1 and not is_present.all():
+        raise InvalidInput(
+            f"sparse input {spec}: a 0 could be an id or a gap, so send the input's indices, "
+            "values and shape under the names that `inspect` shows"
+        )
     indices = np.ascontiguousarray(np.argwhere(is_present), np.int64)
     return indices, value[is_present], np.array(value.shape, np.int64)

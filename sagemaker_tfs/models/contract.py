@@ -72,8 +72,8 @@ class Contract:
 
     def example(self, most_values: int) -> dict[str, Any] | None:
         """Return a JSON body that works, unless it would need more values than this."""
-        if self.kind in ("image", "file"):
-            return {"instances": [{"b64": _picture()}]}
+        if self.kind in ("image", "file"):  # We cannot make up a file of an unknown format.
+            return {"instances": [{"b64": _picture()}]} if self.kind == "image" else None
         fields = [field for field in self.fields if field.is_required] or self.fields
         if not fields or sum(field.size for field in fields) > most_values:
             return None

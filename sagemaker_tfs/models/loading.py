@@ -60,10 +60,11 @@ def _choose_graph(saved: tf.SavedModel, wanted: set[str]) -> tf.MetaGraphDef:
         if len(usable) == 1 and wanted == {"serve"}:
             return usable[0][1]
         problem = "it is not clear which of its graphs to serve"
+    example = ",".join(sorted(tagged[0][0]))
     found = " and ".join(str(sorted(tags)) for tags, _ in tagged)
     raise SetupError(
         f"{problem}: expected the tags {sorted(wanted)}, got {found}. Export a graph for inference "
-        f"with those tags, or choose one with {_EXTRA_ARGS}=--saved_model_tags=TAG,TAG"
+        f"with those tags, or choose one with {_EXTRA_ARGS}=--saved_model_tags={example}"
     )
 
 

@@ -6,7 +6,6 @@ import shlex
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from sagemaker_tfs.errors import SetupError, printable
 from sagemaker_tfs.formats.options import NO_OPTIONS, ModelOptions
@@ -15,9 +14,9 @@ from sagemaker_tfs.models.discovery import OPTIONS_FILE, Layout, Model, import_n
 from sagemaker_tfs.models.options import file as options_file
 from sagemaker_tfs.models.options import text_files, traffic
 from sagemaker_tfs.models.options import version as version_files
+from sagemaker_tfs.models.version_report import Report as Report
 from sagemaker_tfs.settings import Settings
 
-Report = dict[str, Any]
 _KINDS = {"table": "a table", "image": "an image", "text": "strings", "file": "a file"}
 
 

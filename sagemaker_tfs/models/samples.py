@@ -53,13 +53,15 @@ def curl_line(destination: CurlDestination, signature: Signature) -> str | None:
         return None
     method, model = "predict", quote(destination.model, safe="")
     fields = {} if signature.name == DEFAULT_SIGNATURE else {"signature_name": signature.name}
-    producer = ""
+    producer, media_type = "", "application/json"
     is_string = [spec.dtype.kind for spec in specs.values()] == ["string"]
     if not specs:  # TF Serving's JSON cannot say "no inputs", but KServe's can.
         body = json.dumps({"inputs": [], "parameters": fields})
     elif is_string and "inputs" in specs and signature.method in ("classify", "regress"):
         method = signature.method
         body = json.dumps({**fields, "examples": [features]})
+    elif is_string and signature.traits.decodes and is_invocation and not (fields or features):
+        media_type, body = "application/octet-stream", ""
     elif features and is_invocation:
         body = json.dumps({**fields, "instances": [features]})
     elif features:
@@ -89,10 +91,12 @@ def curl_line(destination: CurlDestination, signature: Signature) -> str | None:
             attributes.append(f"tfs-model-version={destination.version}")
         if method != "predict":
             attributes.append(f"tfs-method={method}")
-    command = ["curl", destination.origin + path, "-H", "Content-Type: application/json"]
+    command = ["curl", destination.origin + path, "-H", f"Content-Type: {media_type}"]
     if attributes:
         command += ["-H", f"X-Amzn-SageMaker-Custom-Attributes: {','.join(attributes)}"]
-    return producer + shlex.join([*command, "-d", body])
+    return producer + shlex.join(
+        [*command, *(("-d", body) if body else ("--data-binary", "@FILE"))]
+    )
 
 
 def _features(signature: Signature) -> dict[str, list[Any]]:

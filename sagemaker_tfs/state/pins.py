@@ -55,8 +55,9 @@ class Pins:
         self._add(slot, -1)
         return False
 
-    def unpin(self, slot: Slot) -> None:
-        self._cells[slot.number * self._row + self._workers + self._column] = monotonic_ns()
+    def unpin(self, slot: Slot, was_used: bool = True) -> None:
+        if was_used:
+            self._cells[slot.number * self._row + self._workers + self._column] = monotonic_ns()
         self._add(slot, -1)
 
     def open(self, slot: Slot) -> None:

@@ -51,7 +51,7 @@ class Signature:
     def only_input(self, what: str) -> TensorSpec:
         if len(self.inputs) != 1:
             raise InvalidInput(
-                f"{what} fills one input, but signature {self.name!r} has "
+                f"name each value: {what} fills one input, but signature {self.name!r} has "
                 f"{len(self.inputs)}: {listed(self.inputs)}"
             )
         return next(iter(self.inputs.values()))
@@ -60,7 +60,10 @@ class Signature:
         if (given := set(names)) == self.inputs.keys():
             return
         if not self.inputs.keys() - self.optional_inputs <= given <= self.inputs.keys():
+            missing = self.inputs.keys() - self.optional_inputs - given
+            cause = f"lacks {listed(missing)}" if missing else "has an unknown input"
             raise InvalidInput(
+                f"the request {cause}: "
                 f"signature {self.name!r} expects the inputs {listed(self.inputs)}, "
                 f"got {listed(given)}"
             )

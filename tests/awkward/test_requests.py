@@ -109,6 +109,8 @@ def test_any_file_reaches_a_graph_that_decodes_it(server):
     for kind in ("audio/wav", "audio/x-wav", "application/x-my-sound"):
         assert ask(server, "hears", sound(), kind) == [0.5]
     assert ask(server, "reads", b"%PDF", "application/pdf") == [4]
+    assert "Unsupported" in ask(server, "reads", b'["a", "b"]', "application/octet-stream", 415)
+    assert "suffixes" in ask(server, "reads", files={"f": ("a.xlsx", b"PK")}, status=400)
     for model in ("reads", "iris"):
         assert "Unsupported Media Type" in ask(server, model, b"<a/>", "text/xml", 415)
 
@@ -167,4 +169,6 @@ def test_records_that_wrap_their_features(server):
     assert species(ask(server, "iris", json.dumps(records[0]), "application/jsonlines")) == [
         "setosa"
     ]
+    sparse = {"data": {"features": {"keys": [3, 2, 1, 0], "values": FLOWERS[0]}}}
+    assert "sparse record" in ask(server, "iris", {"instances": [sparse]}, status=400)
     assert "instance 1" in ask(server, "iris", [records[0], {"other": 1}], status=400)

@@ -93,10 +93,9 @@ def test_types_and_scales(dtype, scale, section, expected):
         (flat(15420), "float16", "cannot hold"),
         (flat(4095), "uint8", "largest value is 4095"),
         (png(NOISE)[:300], "uint16", "a damaged one"),
-        (image_file(Image.new("F", (4, 4), 0.5), "TIFF"), "float32", "expected a PNG, or an 8-bit"),
-        (image_file(Image.new("I;16", (4, 4)), "TIFF"), "uint16", "expected a PNG, or an 8-bit"),
+        (image_file(Image.new("F", (4, 4), 0.5), "TIFF"), "float32", "got 32-bit samples"),
     ],
-    ids=["int16", "int8", "float16", "twelve-bit", "cut", "float-tiff", "deep-tiff"],
+    ids=["int16", "int8", "float16", "twelve-bit", "cut", "float-tiff"],
 )
 def test_what_would_lose_its_values_is_refused(data, dtype, message):
     with pytest.raises(InvalidInput, match=message):

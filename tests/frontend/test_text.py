@@ -318,3 +318,18 @@ def test_the_files_travel_with_the_model(models, tmp_path):
     write(export / "saved_model/serving.toml", 'text.tokenizer = "words.json"')
     assert run_here("import", export, tmp_path / "imported").returncode == 0
     assert found_by_inspect(tmp_path / "imported")["text"] == expected
+
+
+def test_no_text_is_lost_or_misread(server):
+    def ask(model, body, kind, status=200):
+        reply = server.invoke(body, kind, f"tfs-model-name={model}")
+        assert reply.status_code == status, reply.text
+        return reply.json()
+
+    line = '{"inputs": "good film"}\n'
+    one, two = (ask("classify", line * n, "application/jsonlines")["predictions"] for n in (1, 2))
+    assert [row[0]["label"] for row in two] == [one[0][0]["label"]] * 2
+    ask("classify", 'id\ttext\n1\t"good" film\n2\tbad\n', "text/csv", 400)
+    pair = {"text": "good", "passage": "bad"}
+    for body in ({"inputs": pair}, {"instances": [pair]}):
+        assert "'passage'" in ask("rerank", body, None, 400)["error"]

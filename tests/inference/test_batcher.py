@@ -146,7 +146,8 @@ def test_auto_merges_only_what_is_proved(obstacle, row, sizes):
 def test_merging_stops_for_a_while_where_it_gains_nothing(alone, eight_rows, stops):
     gain = Gain()
     gain.record_alone(alone, 1)
+    gain.record_alone(eight_rows, 8)  # A large call is a batch already, and says nothing.
     for _ in range(8):
         assert not gain.is_none(100)
-        gain.record_merged(eight_rows, 8, 100)
+        gain.record_merged(eight_rows, [1] * 8, 100)
     assert gain.is_none(101) == stops and not gain.is_none(161)

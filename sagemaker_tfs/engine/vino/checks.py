@@ -29,10 +29,13 @@ _ARITHMETIC = {
 }
 _REDUCTIONS = {"ReduceSum": ops.reduce_sum, "ReduceProd": ops.reduce_prod}
 _UNCHECKED_ARITHMETIC = re.compile(r"MatMul|Einsum|ReduceMean|Bitwise")
+_LAYERS = re.compile(r"MatMul|Convolution|Einsum")
+_MAY_GIVE_NAN = ("Log", "Sqrt", "Power", "Divide", "Asin", "Acos", "Acosh", "Atanh")
 
 
 def find(model: Any) -> Iterator[Check]:
     fed: set[int] = set()  # the nodes that depend on the inputs' values, and not only on shapes
+    in_layers: set[int] = set()  # those that come after a layer with weights
     for node in model.get_ordered_ops():
         kind, inputs = node.get_type_name(), node.input_values()
         varying = [value for value in inputs if value.get_node().get_instance_id() in fed]
@@ -49,12 +52,25 @@ def find(model: Any) -> Iterator[Check]:
                 yield from _indices(node, index, np.int64(axis), is_relative=True)
         if kind == "Parameter" or (varying and kind not in ("ShapeOf", "Result")):
             fed.add(node.get_instance_id())
+            if _LAYERS.search(kind) or {v.get_node().get_instance_id() for v in inputs} & in_layers:
+                in_layers.add(node.get_instance_id())
+            # Checks of the arithmetic inside layers would keep OpenVINO from fusing it.
+            if kind in _MAY_GIVE_NAN and (kind == "Log" or node.get_instance_id() not in in_layers):
+                yield from _numbers(node)
             # A check on an unused output, such as MaxPool's indices, would force a slow kernel.
             for output in (output for output in node.outputs() if output.get_target_inputs()):
                 if _is_integer(output):
                     yield from _integers(node, output)
                 elif (held := output.get_element_type()) not in (ov.Type.f32, ov.Type.boolean):
                     raise Unsupported(f"computes in {held.get_type_name()}, in the op {kind}")
+
+
+def _numbers(node: Any) -> Iterator[Check]:
+    """OpenVINO's ReLU turns NaN into 0. A graph that selects among the values expects some."""
+    output = node.output(0)
+    users = {target.get_node().get_type_name() for target in output.get_target_inputs()}
+    if output.get_element_type() == ov.Type.f32 and users - {"Select", "Result"}:
+        yield ops.equal(output, output), f"{node.get_friendly_name()!r} computes NaN"
 
 
 def _is_integer(value: Any) -> bool:

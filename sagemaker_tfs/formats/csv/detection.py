@@ -134,8 +134,10 @@ def find_separator(text: bytes, expected: Expected = _ANY_NUMBERS, meter: Meter 
             return False, 0
         try:
             head = _first_rows(text, separator, padded=True, meter=scratch)
-        except InvalidInput:
-            return False, -1
+        except InvalidInput:  # A header that shows this separator makes the bad quote an error.
+            first = csv_rows.LINE_BREAK.split(text[:4096], 1)[0].decode(errors="replace")
+            names = [name.strip('" ') for name in first.split(separator)]
+            return len(names) > 1 and _by_names([(1, names)], expected) is not None, -1
         index = _by_names(head, expected)
         has_names = index is not None and len(head[index][1]) > 1
         widths = {len(cells) for _, cells in head}

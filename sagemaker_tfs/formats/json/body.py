@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from sagemaker_tfs.errors import BadRecord, InvalidInput
+from sagemaker_tfs.errors import BadRecord, InvalidInput, quoted
 from sagemaker_tfs.formats import files
 from sagemaker_tfs.formats.interface import UNBOUNDED_COST, Body, Inputs
 from sagemaker_tfs.formats.json import document as json_document
@@ -11,7 +11,7 @@ from sagemaker_tfs.formats.json import tfs as tfs_json
 from sagemaker_tfs.formats.json.tfs import JsonRequest, LoneLine
 from sagemaker_tfs.formats.v2 import body as v2_body
 from sagemaker_tfs.formats.v2.tensors import InferRequest
-from sagemaker_tfs.tensors.signatures import Signature
+from sagemaker_tfs.tensors.signatures import DEFAULT_SIGNATURE, Signature
 
 _SURELY_IN_THREAD = 1 << 20
 
@@ -50,6 +50,11 @@ def decode(body: Body, signature: Signature) -> Inputs:
     request = body.parsed or read(body)
     if not isinstance(request, JsonRequest):
         raise InvalidInput("expected records in an uploaded JSON file, got a KServe request")
+    name = tfs_json.signature_name(request.document)
+    if body.parsed is None and name not in ("", DEFAULT_SIGNATURE, signature.name):
+        raise InvalidInput(
+            f"an upload cannot choose signature {quoted(name)}; use tfs-signature-name"
+        )
     try:
         read_table = partial(tables.decode, wrappers.removed(request, signature, body), body=body)
         if signature.may_take_files and files.may_be_in(body.data):

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from sagemaker_tfs.errors import BadRecord, InvalidInput, listed
+from sagemaker_tfs.errors import BadRecord, InvalidInput, listed, quoted
 from sagemaker_tfs.formats import named
 from sagemaker_tfs.formats.interface import Body
 from sagemaker_tfs.formats.json import uneven
@@ -52,7 +52,10 @@ def removed(request: JsonRequest, signature: Signature, body: Body) -> JsonReque
                 raise InvalidInput(f"expected only {key!r}, got {listed(others)} too")
             return unwrap(first[key])
     for path in _AROUND_RECORDS:
-        if _at(first, path) is not None:
+        # A plain value among other columns is one of them.
+        if isinstance(found := _at(first, path), (*LISTS, dict)) or (
+            found is not None and len(first) == 1
+        ):
             names = list(view.inputs) if len(view.inputs) == 1 else []
             records = [_record(r, i, path, names, body) for i, r in enumerate(uneven.parsed(rows))]
             return replace(request, document={"instances": records}, line=None, bare=None)
@@ -70,15 +73,19 @@ def _record(
 ) -> Any:
     if (values := _at(record, path)) is None:
         raise BadRecord(f"expected {'.'.join(path)!r}, as in the first record", instance=index)
-    kept = {name: record[name] for name in body.options.table.keep if name in record}
-    if not kept:
+    if len(path) > 1 and len(around := _at(record, path[:-1])) > 1:
+        reason = f"expected dense 'values' alone, got a sparse record with {listed(around)}"
+        raise BadRecord(reason, instance=index)
+    keep = set(map(named.key, body.options.table.keep))
+    kept = {name: value for name, value in record.items() if named.key(name) in keep}
+    if not keep:
         return values
-    columns = [name for name in body.options.table.columns if name not in kept]
+    columns = [name for name in body.options.table.columns if named.key(name) not in keep]
     if type(values) is list and len(values) == len(columns):
         values = dict(zip(columns, values, strict=True))
     elif only_input and not is_named(values):
         values = {only_input[0]: values}
     if not is_named(values):
-        reason = f"expected a value for each column of [table] beside {listed(kept)}"
-        raise BadRecord(f"{reason}, got {kind_of(values)} that has not", instance=index)
+        reason = f"expected a value for each of the columns {listed(columns)}"
+        raise BadRecord(f"{reason}, got {quoted(values)}", instance=index)
     return kept | values

@@ -26,7 +26,7 @@ Shape = Literal["text", "object", "list", "lists", "rerank"]
 _FUNCTIONS = ("softmax", "sigmoid", "none")
 _FLAGS = ("truncate", "truncation", "normalize", "raw_scores", "return_text")
 _IGNORED = ("padding", "batch_size", "options", "signature_name")  # These change no answer.
-_KEYS = {*_FLAGS, *_IGNORED, "top_k", "max_length", "function_to_apply"}
+_KEYS = {*_FLAGS, *_IGNORED, "top_k", "max_length", "function_to_apply", "truncation_direction"}
 _TOKEN_VECTORS = "last_hidden_state"
 
 
@@ -51,12 +51,15 @@ def read(body: Body, options: TextOptions, is_hub_client: bool) -> Request | Non
     parameters = given.pop("parameters", None) or {}
     if not isinstance(parameters, dict):
         raise InvalidInput(f"expected an object as 'parameters', got {quoted(parameters)}")
+    asked = given.pop("query") if shape == "rerank" else None
     given = {k: v for k, v in (given | parameters).items() if v is not None or k == "top_k"}
+    if given.pop("return_all_scores", False):
+        given.setdefault("top_k", None)
     if not items:
         raise InvalidInput("expected at least one text, got an empty list")
     texts = reader.from_json(items, body)
     if shape == "rerank":
-        query = reader.from_json([given.pop("query")], body)
+        query = reader.from_json([asked], body)
         if texts.shape[1] > 1 or not (options.classes and options.is_one_score):
             raise InvalidInput("'query' and 'texts' need single texts, and a model with one score")
         texts = np.column_stack([np.repeat(query, len(texts)), texts])
@@ -132,6 +135,10 @@ def _adjusted(options: TextOptions, given: dict[str, Any], lists_classes: bool) 
         raise InvalidInput("expected 'sigmoid' or 'none' for a model with one score, got 'softmax'")
     if given.get("normalize") and not options.embedding:
         raise InvalidInput("'normalize' needs an embedding; set `[text] pooling` in serving.toml")
+    if side := given.get("truncation_direction"):
+        if str(side).lower() not in ("left", "right"):
+            raise InvalidInput(f"expected 'left' or 'right' to truncate, got {quoted(side)}")
+        options = replace(options, truncates_left=side.lower() == "left")
     if classes := options.classes:
         classes = replace(classes, top_k=top_k if lists_classes else 1)
         if function:

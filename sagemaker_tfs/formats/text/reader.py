@@ -20,6 +20,7 @@ from sagemaker_tfs.tensors.dtypes import Array
 from sagemaker_tfs.tensors.signatures import Signature, TensorSpec
 
 TEXT, TEXT_PAIR = "text", "text_pair"  # as transformers calls them
+_HUGGING_FACE_COLUMN = "inputs"  # of the lines of its Batch Transform files
 _PIECE_BYTES = 1 << 20
 
 
@@ -31,6 +32,7 @@ class _EitherSignature(Signature):
     text_columns: Sequence[str] = ()
     table_columns: Sequence[str] = ()
     found: set[str] = field(default_factory=set)  # which kinds of column the decoder has met
+    unread: set[str] = field(default_factory=set)  # the other columns beside the text
 
     def as_named(self, names: Collection[str] = ()) -> Signature:
         assert self.own
@@ -40,8 +42,11 @@ class _EitherSignature(Signature):
                 break
             keys = set(map(named.key, given))
             wanted = self.text_columns or ((TEXT, TEXT_PAIR) if TEXT_PAIR in keys else (TEXT,))
+            if not self.text_columns and TEXT not in keys and _HUGGING_FACE_COLUMN in keys:
+                wanted = (_HUGGING_FACE_COLUMN,)
             if keys.intersection(map(named.key, wanted)):
                 self.found.add(TEXT)
+                self.unread.update(keys - set(map(named.key, wanted)))
                 return _of_strings(self.name, wanted)
         return self.own
 
@@ -59,6 +64,8 @@ def decode(
     options, table_columns = body.options.text, body.options.table.columns
     assert options
     view = either(signature, options.columns, table_columns)
+    if body.parsed and type(body.parsed.document.get(_HUGGING_FACE_COLUMN)) is str:
+        body.parsed = JsonRequest({"instances": [body.parsed.document]})  # It is a lone line.
     if body.parsed and _holds_strings(body.parsed.document.get("instances"), bool(table_columns)):
         view = _of_strings(signature.name, (TEXT,))
     try:
@@ -71,13 +78,23 @@ def decode(
         raise
     if INPUT_IDS in inputs.arrays:
         return inputs
-    return _as_texts(inputs.otherwise or inputs, view, options.columns)
+    inputs = _as_texts(inputs.otherwise or inputs, view, options.columns)
+    if isinstance(view, _EitherSignature) and options.is_one_score and not options.columns:
+        unread = view.unread - set(map(named.key, body.options.table.keep))
+        if unread and texts_of(inputs).shape[1] == 1:
+            raise InvalidInput(
+                f"one of the columns {listed(unread)} may be the second text of a pair; call that "
+                f"{TEXT_PAIR!r}, or name the columns of text in `[text] column`"
+            )
+    return inputs
 
 
 def from_json(items: Any, body: Body) -> Array:
     """Read a list of texts, of pairs, or of objects with `text` and maybe `text_pair`."""
     first = first_item(items)
     names = (TEXT, TEXT_PAIR) if is_named(first) and TEXT_PAIR in first else (TEXT,)
+    if is_named(first) and (unknown := first.keys() - set(names)):
+        raise InvalidInput(f"expected only {TEXT!r} and {TEXT_PAIR!r}, got {listed(unknown)} too")
     view: Signature = _of_strings("", names)
     if is_named(first):
         view = _EitherSignature("", "", view.inputs, {}, own=view)
@@ -123,7 +140,7 @@ def _holds_strings(instances: Any, lists_are_records: bool) -> bool:
 
 def _as_texts(inputs: Inputs, view: Signature, columns: Sequence[str]) -> Inputs:
     """A list of two strings is a pair only where it has no name. A named pair has two names."""
-    order = [*columns, TEXT, TEXT_PAIR]
+    order = [*columns, TEXT, TEXT_PAIR, _HUGGING_FACE_COLUMN]
     parts = [inputs.arrays[name] for name in sorted(inputs.arrays, key=order.index)]
     arrays = [np.atleast_1d(part) for part in parts if isinstance(part, np.ndarray)]
     shapes = {array.shape for array in arrays}

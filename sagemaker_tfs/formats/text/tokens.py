@@ -77,6 +77,7 @@ def _as_text(data: bytes, options: TextOptions, row: int) -> str:
     # The cut must lie well beyond the tokens that are kept, or it could change them.
     if is_long and len(options.tokenizer.encode([(text,)])[0].ids) < 2 * options.max_length:
         raise _too_long(options, f"a text of {len(data)} bytes that is mostly not words", row)
+    text = text.strip() if options.strips else text
     return text.lower() if options.lowercase else text
 
 

@@ -69,6 +69,7 @@ def _summary(resources: Resources, name: str, entry: ModelEntry | None) -> dict[
 def _model(resources: Resources, request: Request, name: str) -> Reply:
     """Describe one model. Under --on-demand this loads it, as a call would."""
     context = request.context
+    context.is_use = name not in resources.table().models
     entry = resources.engines.hold(ModelRef(name), context)
     versions = [
         resources.engines.metadata(ModelRef(name, number), context)
@@ -111,6 +112,9 @@ def _openapi(resources: Resources, request: Request) -> Reply:
         names = names[:1]
     described = []
     for name in names[:_PAGE_SIZE]:
+        context.is_use = name not in resources.table().models
+        if context.is_use and not chosen:  # It has been evicted meanwhile.
+            continue
         entry = resources.engines.hold(ModelRef(name), context)
         attributes = {} if name == table.default_model else {"tfs-model-name": name}
         number = _usual(entry)

@@ -58,7 +58,8 @@ class Invocation(NamedTuple):
             target = inference.default_target(self.uri, body.signature_name, context)
             if row.suits and not row.suits(_name(content_type), target.signature, target.options):
                 raise self._unsupported(content_type)
-            if body.parsed and target.options.text and body.method == "predict":
+            # Lines are records, so that a file's answers do not depend on how it is split.
+            if body.parsed and target.options.text and body.method == "predict" and row is JSON:
                 match text_apis.answer(
                     self.resources, target, body, context, reply_format, environ
                 ):

@@ -52,9 +52,10 @@ class _Pin:
     entry: ModelEntry
     slot: Slot
     pins: Pins
+    is_use: bool
 
     def __call__(self) -> None:
-        self.pins.unpin(self.slot)
+        self.pins.unpin(self.slot, self.is_use)
 
 
 def no_engine(name: str) -> Unavailable:
@@ -182,7 +183,7 @@ class EngineClient:
         # A request that is under way must go on, or the model that drains would wait for it.
         if not self._pins.pin(slot, even_if_draining=context.is_nested or bool(context.pins)):
             return False
-        context.pins = {**context.pins, entry.name: _Pin(entry, slot, self._pins)}
+        context.pins = {**context.pins, entry.name: _Pin(entry, slot, self._pins, context.is_use)}
         return True
 
     def _engines_of(self, name: str, version: int, serial: int) -> tuple[EngineAddress, ...]:

@@ -58,6 +58,7 @@ def read(
         _max_length(section, fixed, configs),
         _flag(section, "truncate", False),
         truncates_left=configs.tokenizer.get("truncation_side") == "left",
+        strips=bool(configs.sentence_bert),
         lowercase=configs.sentence_bert.get("do_lower_case") is True,
         pad_id=pad_id,
         pad_tokens=(pad_token,) if isinstance(pad_token, str) else ("[PAD]", "<pad>"),

@@ -59,10 +59,6 @@ def objection(
 
     if problem := send_together(list(alone), math.ceil(_REQUESTS / len(alone))):
         return problem
-    before = _batches(origin)
-    client.exchange(next(iter(alone)), {})
-    if _batches(origin) == before:  # the server has stopped merging them
-        return "the model's outputs do not have a row for each row of its inputs"
     if len(distinct := _with_different_answers(alone, tolerance)) < 2:
         return "all rows get the same answer, so mixing them would not show; give rows that differ"
     before = _batches(origin)

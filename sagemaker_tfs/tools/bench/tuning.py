@@ -76,12 +76,15 @@ class Tuner:
     def run(self) -> Trial:
         parsed = settings.load(settings.Variables({**os.environ, **self.given}))
         # Both counts are explicit, so that `deploy` gets what was measured on any machine.
-        start = {WORKERS: str(parsed.workers), ENGINES: "1", **self.given, BATCHING: "false"}
+        start = {WORKERS: str(parsed.workers), ENGINES: "1", **self.given}
+        is_off = BATCHING in self.given and not parsed.batching
+        start[BATCHING] = "false" if is_off else "auto"  # `true` must first pass its check.
         with serving(self.model, start, self.verbose) as started:
             best = self._measure(start, started)
             found = self._rows(started)
             # Each engine would have a state of its own, and so answers of its own.
-            most_engines = 1 if _has_state(started.layout) else _MOST_ENGINES
+            contents = _contents(started.layout)
+            most_engines = 1 if any(each.stateful for each in contents) else _MOST_ENGINES
             bodies = [self.ramp.body, *self.other_requests, *found.bodies]
             expected = None
             if may_try_openvino(self.given):
@@ -92,7 +95,14 @@ class Tuner:
             if name not in self.given:
                 counts = map(str, doublings(min(parsed.cpus, most)))
                 best = self._vary(best, [{name: n} for n in counts if n != start[name]])
-        if BATCHING in self.given and not parsed.batching:
+        if is_off:
+            return best
+        signatures = [s for each in contents for s in each.signatures.values()]
+        if signatures and not any(signature.batching_obstacle for signature in signatures):
+            self.batching = "on by default, since the graph proves it safe"
+            return best
+        if self.given.get(BATCHING, "").lower() == "auto":
+            self.batching = "on only where the graph proves it safe, as --env says"
             return best
         return self._with_batching(best, found)
 
@@ -190,9 +200,8 @@ class Tuner:
         return again if after else kept
 
 
-def _has_state(layout: Layout) -> bool:
-    folders = (folder for model in layout.models for folder in model.versions.values())
-    return any(saved_model.read(folder).stateful for folder in folders)
+def _contents(layout: Layout) -> list[saved_model.Contents]:
+    return [saved_model.read(path) for model in layout.models for path in model.versions.values()]
 
 
 def lowest_p99(steps: Iterable[Step]) -> float:

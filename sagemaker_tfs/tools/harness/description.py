@@ -9,12 +9,13 @@ from sagemaker_tfs.errors import SetupError, quoted, shown_url
 from sagemaker_tfs.models import report
 
 
-def fetch(url: str) -> report.Report:
+def fetch(url: str, trusts_proxies: bool = True) -> report.Report:
     """Models that are not loaded are only named, so that asking loads none."""
     url = url.rstrip("/").removesuffix("/invocations")
     parts = urlsplit(url)
     origin = parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()  # with no password
     with requests.Session() as session:
+        session.trust_env = trusts_proxies
         pages = [_get(session, f"{url}/inspect", after="")]
         while pages[-1]["has_more"]:
             pages.append(_get(session, f"{url}/inspect", after=pages[-1]["models"][-1]["name"]))

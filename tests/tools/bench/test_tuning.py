@@ -32,7 +32,6 @@ def model(tmp_path_factory):
         "by_row": lambda x: x * 2,
         "constant": lambda x: x * 0,
         "random": lambda x: x + tf.random.uniform(tf.shape(x)),
-        "first": lambda x: x[: tf.minimum(tf.shape(x)[0], 1)],
     }
     spec = [tf.TensorSpec([None, 2], name="x")]
     signatures = {name: tf.function(f, input_signature=spec) for name, f in functions.items()}
@@ -70,7 +69,6 @@ def test_independent_rows_pass(objection, bodies):
         ("any_length", [b"1,2", b"3,5", b"3,5,7"], "merged answers differ"),
         ("constant", ROWS, "all rows get the same answer"),
         ("random", ROWS, "different answers even alone|shows no batches"),
-        ("first", ROWS, "do not have a row for each|shows no batches"),
         ("by_row", [b"1,2\n" * 9, b"3,4\n" * 9], "shows no batches"),
         ("by_row", [b"1,2\n" * 5, b"3,4\n" * 5], "too few different"),  # 10 rows > 8
     ],
@@ -89,7 +87,7 @@ def test_a_model_that_mixes_rows_gets_no_batching(model, tmp_path, monkeypatch):
     result = run_here("bench", request, "--also", other, "--model", model, *fixed, *quick, "--json")
     found = json.loads(result.stdout)
     assert found["batching"].startswith("not recommended: merged answers differ")
-    assert found["best"]["env"] == {WORKERS: "1", ENGINES: "1", BATCHING: "false"}
+    assert found["best"]["env"] == {WORKERS: "1", ENGINES: "1", BATCHING: "auto"}
     assert "hunter2" not in result.stdout + result.stderr and "API_TOKEN" in found["notes"][-1]
     assert found["best"]["stages_ms"].keys() >= {"queue", "decode", "model", "encode", "other"}
 
@@ -176,7 +174,7 @@ def test_the_fastest_settings_without_errors_in_the_budget_win(tune):
 )
 def test_speed_alone_does_not_recommend_batching(tune, options):
     chosen, batching = tune(faster_with_more, **options)
-    assert chosen == {WORKERS: "4", ENGINES: "2", BATCHING: "false"}
+    assert chosen == {WORKERS: "4", ENGINES: "2", BATCHING: "auto"} | options.get("given", {})
     assert batching.startswith("not recommended")
 
 
@@ -186,7 +184,7 @@ def test_a_slight_gain_or_a_failed_start_changes_nothing(tune):
             raise SetupError("out of memory")
         return 100 + int(env[WORKERS]) + (env[BATCHING] == "true"), 10, 0
 
-    assert tune(behaviour)[0] == {WORKERS: "2", ENGINES: "1", BATCHING: "false"}
+    assert tune(behaviour)[0] == {WORKERS: "2", ENGINES: "1", BATCHING: "auto"}
 
 
 def test_a_batch_size_that_fails_or_misses_the_budget_is_not_recommended(tune):
@@ -196,7 +194,7 @@ def test_a_batch_size_that_fails_or_misses_the_budget_is_not_recommended(tune):
         return 100, 60 if env[BATCHING] == "true" else 70, 0
 
     chosen, batching = tune(behaviour)
-    assert chosen[BATCHING] == "false" and batching.startswith("not recommended")
+    assert chosen[BATCHING] == "auto" and batching.startswith("not recommended")
 
 
 @pytest.mark.parametrize(

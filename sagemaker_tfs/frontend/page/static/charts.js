@@ -55,6 +55,7 @@ function chart(title, unit) {
 // The charts stop once `signal` is aborted.
 export function liveCharts(model, signal) {
   const rows = model.version_numbers.map((version) => [version, CHARTS.map((each) => chart(...each))]);
+  rows.push(["", [null, chart(...CHARTS[1])]]); // A body that cannot be read reaches no version.
   let last = null;
 
   async function scrape() {
@@ -63,7 +64,7 @@ export function liveCharts(model, signal) {
     for (const [version, charts] of before ? rows : []) {
       const [a, b] = [now, before].map((each) => each.versions.get(version) ?? empty());
       const rates = ["requests", "errors"].map((name) => Math.max(a[name] - b[name], 0) / ((now.time - before.time) / 1000));
-      [...rates, ...[0.5, 0.99].map((share) => quantile(share, a.buckets, b.buckets))].forEach((point, index) => charts[index].add(point));
+      [...rates, ...[0.5, 0.99].map((share) => quantile(share, a.buckets, b.buckets))].forEach((point, index) => charts[index]?.add(point));
     }
   }
 
@@ -74,7 +75,7 @@ export function liveCharts(model, signal) {
     }
   })();
   return [
-    rows.map(([version, charts]) => [element("h3", {}, `Version ${version}`), element("div", { class: "charts" }, charts.map((each) => each.view))]),
+    rows.map(([version, charts]) => [element("h3", {}, version ? `Version ${version}` : "Before a version was chosen"), element("div", { class: "charts" }, charts.map((each) => each?.view))]),
     quiet("These cover the last two minutes, and count every client."),
   ];
 }

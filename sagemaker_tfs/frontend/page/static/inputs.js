@@ -44,7 +44,8 @@ function entry(field, isText) {
         element("small", {}, hint.filter(Boolean).join(", ")), box)),
     isLeftOut: () => !field.required && boxes.every((box) => !box.value),
     json() {
-      const texts = isList ? boxes[0].value.split(",").map((text) => text.trim()).filter(Boolean) : boxes.map((box) => box.value);
+      if (isList && !boxes[0].value.trim()) return "[]";
+      const texts = isList ? boxes[0].value.split(",").map((text) => text.trim()) : boxes.map((box) => box.value);
       const values = texts.map((text) => literal(text, field));
       return field.shape.length ? `[${values.join(", ")}]` : values[0];
     },
@@ -107,6 +108,7 @@ function zeros(field) {
 
 function example(contract) {
   if (contract.example) return contract.example;
+  if (contract.kind === "file") return { instances: [{ b64: "PUT THE FILE'S BASE64 HERE" }] };
   const values = Object.fromEntries(contract.fields.map((field) => [field.name, zeros(field)]));
   const record = contract.is_bare ? Object.values(values)[0] : values;
   return contract.has_records ? { instances: [record] } : { inputs: contract.fields.length ? record : [] };

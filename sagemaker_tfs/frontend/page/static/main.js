@@ -36,6 +36,8 @@ async function refresh() {
     showHealth(page.problem);
     // Drawing it again would take the keyboard's focus away.
     if (String(models.map(signatureOf)) !== String(before.models.map(signatureOf))) drawList();
+    const [was, is] = [before, listing].map((each) => each.models.find((model) => model.name === chosenName()));
+    if (was?.version_numbers && is?.version_numbers && versionsOf(was) !== versionsOf(is)) open();
     count.textContent = page.has_more || !models.length ? `${models.length} of ${page.count} models` : "";
     more.hidden = !page.has_more;
   } catch (cause) {
@@ -43,6 +45,7 @@ async function refresh() {
   }
 }
 
+const versionsOf = (model) => String(model.version_numbers.map((version) => versionText(model, version)));
 const signatureOf = (model) => item(model).textContent;
 
 function showHealth(problem) {

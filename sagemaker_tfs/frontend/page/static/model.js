@@ -35,7 +35,7 @@ export function modelView(model, isDefault, signal) {
     version = model.versions.find((each) => String(each.version) === (versions.value || model.usual_version));
     const names = version.signatures.map((each) => each.name), before = signatures.value;
     signatures.replaceChildren(...names.map((name) => element("option", { value: name }, name)));
-    signatures.value = [before, "serving_default", names[0]].find((name) => names.includes(name));
+    signatures.value = [before, "serving_default", "default", names[0]].find((name) => names.includes(name));
     chooseSignature();
   }
 

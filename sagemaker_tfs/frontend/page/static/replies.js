@@ -81,17 +81,20 @@ function bars(ranking) {
 
 function table(rows) {
   const names = Object.keys(rows[0]);
-  const line = (tag, cells) => element("tr", {}, cells.map((cell) => element(tag, {}, cell)));
+  const line = (tag, cells) => element("tr", {}, cells.map((text) => element(tag, {}, text)));
   return [
     element("div", { class: "scroll", tabindex: 0 }, element("table", {},
       element("thead", {}, line("th", names)),
-      element("tbody", {}, rows.slice(0, MOST_ROWS).map((row) => line("td", names.map((name) => summary(row[name]))))))),
+      element("tbody", {}, rows.slice(0, MOST_ROWS).map((row) => line("td", names.map((name) => cell(row[name]))))))),
     rows.length > MOST_ROWS && quiet(`These are the first ${MOST_ROWS} of ${rows.length} rows. The download has them all.`),
   ];
 }
 
+// A rounded price or count would look exact, so only the numbers in lists are shortened.
+const cell = (value) => (typeof value === "number" ? String(value) : summary(value));
+
 function summary(value) {
-  if (typeof value === "number") return String(Number.isInteger(value) ? value : Number(value.toPrecision(5)));
+  if (typeof value === "number") return String(Math.abs(value) >= 1000 ? value : Number(value.toPrecision(5)));
   if (isRanking(value)) return value.slice(0, 3).map((item) => `${item.label} ${summary(item.score)}`).join(", ");
   if (!Array.isArray(value)) {
     const text = typeof value === "string" ? value : stringify(value ?? null);
