@@ -56,7 +56,7 @@ def test_npy_refusals(body, dtype, message):
 def test_npz():
     pair = signature(a=("float32", None), b=("int32", None))
     assert npy.decode_npz(Body(samples.npz(a=[1], b=[2])), pair).arrays["b"].dtype == np.int32
-    with pytest.raises(InvalidInput, match="'a', 'b', got 'a'"):
+    with pytest.raises(InvalidInput, match="lacks 'b'"):
         npy.decode_npz(Body(samples.npz(a=[1])), pair)
     with pytest.raises(TooLarge):
         npy.decode_npz(Body(samples.npz(a=np.zeros(10_000), b=[2]), Limits(body_bytes=1000)), pair)
