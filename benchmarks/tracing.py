@@ -1,4 +1,4 @@
-"""What tracing costs a worker, for docs/tracing.md. Needs wrk."""
+"""What tracing costs a worker, for docs/performance.md. Needs wrk."""
 
 import argparse
 from contextlib import ExitStack
