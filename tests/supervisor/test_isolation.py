@@ -44,7 +44,8 @@ def call(server, name, value=2):
 
 def all_answer(server, names):
     replies = [call(server, name) for name in names]
-    assert {reply.status_code for reply in replies} <= {200, 503}, [r.text for r in replies]
+    for reply in replies:  # A script may pass on the 503 of an engine that has only just died.
+        assert reply.status_code in (200, 503) or "503 Server Error" in reply.text, reply.text
     return all(reply.ok and reply.json()["predictions"] == [4] for reply in replies)
 
 

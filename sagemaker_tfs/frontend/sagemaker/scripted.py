@@ -16,6 +16,7 @@ from sagemaker_tfs.frontend.protocol import Request
 from sagemaker_tfs.frontend.sagemaker.invocation import Invocation
 from sagemaker_tfs.inference import fitting, tfs_uri
 from sagemaker_tfs.inference.context import ENCODE
+from sagemaker_tfs.inference.engine_client.client import no_engine
 from sagemaker_tfs.models.names import ModelRef
 from sagemaker_tfs.scripts import wire
 from sagemaker_tfs.scripts.client import Exchange
@@ -37,6 +38,8 @@ def answer(
     entry: ModelEntry,
     script: ScriptAddress,
 ) -> Reply:
+    if not entry.engines:  # The script would turn its failed call into a 500, which nobody retries.
+        raise no_engine(entry.name)
     fields = _context_fields(invocation, request, entry)
     predict = partial(_predict, invocation)
     exchange = invocation.resources.scripts.open(script, request.context, predict)
