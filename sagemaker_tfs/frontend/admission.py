@@ -46,11 +46,11 @@ class Gate:
         self._max_waiting = max_waiting
         self._variable = deadline_variable
         self.running = 0  # with the work that goes on for requests that have ended
-        self._aside = self._streams = 0
+        self._waiting_for_loads = self._streams = 0
         # These are by model, and have no empty entries.
         self._running: dict[str, int] = {}
         self._waiting: dict[str, deque[Event]] = {}
-        self._returning: dict[str, deque[Event]] = {}  # from `aside`, ahead of those that wait
+        self._returning: dict[str, deque[Event]] = {}  # after a load, ahead of those that wait
         self._inside: dict[Any, RequestContext] = {}  # by greenlet
         self._loop = gevent.get_hub().loop
         self._timer = self._loop.timer(0)
@@ -97,11 +97,11 @@ class Gate:
         finally:
             del self._inside[current]
 
-    def aside(self, context: RequestContext, wait: Callable[[], _T]) -> _T:
+    def without_slot(self, context: RequestContext, wait: Callable[[], _T]) -> _T:
         """Give up the slot while waiting for something other than a model, such as its load."""
-        if self._aside >= (most := self._max_running + self._max_waiting):
+        if self._waiting_for_loads >= (most := self._max_running + self._max_waiting):
             raise Overloaded(f"the server is busy: {most} requests wait for loads; try again")
-        self._aside += 1
+        self._waiting_for_loads += 1
         self._leave(model := context.queue)
         try:
             with context.memory.idle():
@@ -114,7 +114,7 @@ class Gate:
             self._enter(model)  # `run` will give this slot back.
             raise
         finally:
-            self._aside -= 1
+            self._waiting_for_loads -= 1
             context.lap(QUEUE)
         return result
 

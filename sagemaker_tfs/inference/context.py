@@ -18,7 +18,7 @@ _T = TypeVar("_T")
 
 
 class Slots(Protocol):
-    def aside(self, context: "RequestContext", wait: Callable[[], _T]) -> _T: ...
+    def without_slot(self, context: "RequestContext", wait: Callable[[], _T]) -> _T: ...
 
 
 class RequestContext:
@@ -109,9 +109,9 @@ class RequestContext:
             self.memory.budget.check_limit(size, "the model's output")
             self.memory.force(size)
 
-    def aside(self, wait: Callable[[], _T]) -> _T:
+    def without_slot(self, wait: Callable[[], _T]) -> _T:
         """Hold no slot during a wait for something other than a model."""
-        return self.slots.aside(self, wait) if self.slots else wait()
+        return self.slots.without_slot(self, wait) if self.slots else wait()
 
     def retain(self) -> Callable[[], None]:
         """Say that work goes on which cannot be stopped. Call the result on the loop when it ends.

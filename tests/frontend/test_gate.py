@@ -134,7 +134,7 @@ def test_a_request_that_stands_aside_holds_no_slot_and_returns_first(gate):
     loaded = Event()
 
     def cold(client):
-        client.context.aside(loaded.wait)
+        client.context.without_slot(loaded.wait)
         return client.work(client)
 
     first, second, third = Client(gate, work=cold), Client(gate), Client(gate)
@@ -150,7 +150,7 @@ def test_a_request_that_stands_aside_holds_no_slot_and_returns_first(gate):
 
 def test_requests_that_return_from_a_load_take_no_others_place_in_the_queue(gate):
     loaded = Event()
-    cold = [Client(gate, work=lambda c: c.context.aside(loaded.wait)) for _ in range(3)]
+    cold = [Client(gate, work=lambda c: c.context.without_slot(loaded.wait)) for _ in range(3)]
     running = Client(gate)
     loaded.set()
     settle()
@@ -163,7 +163,7 @@ def test_requests_that_return_from_a_load_take_no_others_place_in_the_queue(gate
 
 
 def test_standing_aside_is_bounded_and_loses_no_slot(gate):
-    clients = [Client(gate, 50, work=lambda c: c.context.aside(c.go.wait)) for _ in range(4)]
+    clients = [Client(gate, 50, work=lambda c: c.context.without_slot(c.go.wait)) for _ in range(4)]
     assert [client.outcome for client in clients[:3]] == [None] * 3
     assert isinstance(clients[3].outcome, errors.Overloaded)
     other = Client(gate, 500)

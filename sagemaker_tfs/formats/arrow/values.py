@@ -84,9 +84,9 @@ class InputReader:
             return self._typed(array)
         self._charge(len(array) * (2 + 2 * 8))  # a mask, and the values twice
         is_present = array.is_valid().to_numpy(zero_copy_only=False)
-        stand_in = self._filler(int(is_present.argmin()))
+        filler = self._filler(int(is_present.argmin()))
         with np.errstate(over="ignore"):
-            filled = np.full(len(array), stand_in, self._spec.dtype.numpy)
+            filled = np.full(len(array), filler, self._spec.dtype.numpy)
         filled[is_present] = self._typed(array.drop_null(), is_present)
         return filled
 

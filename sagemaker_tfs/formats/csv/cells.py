@@ -73,10 +73,10 @@ class CellReader:
     def _value(self, index: int, cell: str, dtype: DType) -> float:
         got = quoted(cell) if cell else "an empty cell"
         if means_missing(cell):
-            stand_in: float | None = options.filler(dtype, self._missing)
-            if stand_in is None:
+            filler: float | None = options.filler(dtype, self._missing)
+            if filler is None:
                 raise BadCell(index, options.no_filler(dtype, self._missing, got))
-            return stand_in
+            return filler
         if (truth := _BOOLEANS.get(cell.lower())) is not None:
             return truth  # a numeric input takes it as 1 or 0, as from Parquet
         if dtype.kind == "bool":

@@ -51,7 +51,7 @@ def _target(resources: Resources, request: Request) -> str:
         root = resources.settings.model_dir.absolute()
         with suppress(Conflict):
             path = root / target if (root / target).exists() else root / stem
-            request.context.aside(lambda: resources.supervisor.load(target, str(path)))
+            request.context.without_slot(lambda: resources.supervisor.load(target, str(path)))
     return target
 
 

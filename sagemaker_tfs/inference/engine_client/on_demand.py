@@ -34,7 +34,7 @@ class OnDemandClient(EngineClient):
     def hold(self, ref: ModelRef, context: RequestContext) -> ModelEntry:
         while not self._pin_if_loaded(ref.name, context):
             self._check_may_exist(ref.name)
-            context.aside(partial(self._wait_for, ref.name, context))
+            context.without_slot(partial(self._wait_for, ref.name, context))
         return super().hold(ref, context)
 
     def status(self, ref: ModelRef, context: RequestContext) -> serving.GetModelStatusResponse:
@@ -45,7 +45,7 @@ class OnDemandClient(EngineClient):
                 raise no_engine(entry.name)
         else:
             self._check_may_exist(ref.name)
-            versions = context.aside(lambda: self._loads.versions(ref.name, context.timeout))
+            versions = context.without_slot(lambda: self._loads.versions(ref.name, context.timeout))
         return serving.GetModelStatusResponse(
             model_version_status=[
                 Status(version=version, state=Status.AVAILABLE, status=serving.StatusProto())
