@@ -352,7 +352,9 @@ def _note_file(path: Path, layout: Layout) -> None:
     elif sniffing.is_keras_architecture(path):
         layout.warnings.append(f"skipped {layout.show(path)}: no file of weights is beside it")
     elif reason := _why_no_keras_model(path):
-        if reason != ONLY_WEIGHTS or not _architectures(path.parent):
+        # Hugging Face's export writes the weights a second time, beside its SavedModel.
+        is_copy = is_model(path.with_name("saved_model"))
+        if reason != ONLY_WEIGHTS or not (is_copy or _architectures(path.parent)):
             layout.warnings.append(f"skipped {layout.show(path)}: {reason}")
     elif reason := reasons.get(path.name):
         layout.warnings.append(f"skipped {layout.show(path)}: {reason}; export a SavedModel")

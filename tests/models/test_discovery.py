@@ -83,6 +83,10 @@ def test_what_is_skipped_is_named(tmp_path):
     assert "'m/1/code/inference.py'" in strays and "'code/predict.py'" in strays
 
 
+def test_weights_beside_their_saved_model_need_no_warning(tmp_path):
+    assert not scan(tmp_path, "model.weights.h5", "saved_model/1/saved_model.pb").warnings
+
+
 @pytest.mark.parametrize(
     ("text", "labels", "error"),
     [

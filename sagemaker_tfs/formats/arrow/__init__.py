@@ -8,17 +8,14 @@ and its Python memory pools take no limit. `make fuzz` covers these readers.
 
 from importlib.util import find_spec
 
-from sagemaker_tfs.errors import from_status
+from sagemaker_tfs.errors import from_status, install_hint
 from sagemaker_tfs.formats.interface import Answer, Body, Inputs, Joining
 from sagemaker_tfs.tensors.signatures import Signature
 
 PARQUET = "application/x-parquet"
 STREAM = "application/vnd.apache.arrow.stream"
 FILE = "application/vnd.apache.arrow.file"
-NEEDS_PYARROW = (
-    "needs pyarrow, which the arrow extra installs: "
-    "pip install '.[arrow]' in a clone of sagemaker-tfs"
-)
+NEEDS_PYARROW = f"needs pyarrow, {install_hint('arrow')}"
 
 
 def decode_parquet(body: Body, signature: Signature) -> Inputs:

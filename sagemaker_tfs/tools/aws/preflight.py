@@ -61,7 +61,11 @@ def image_with(api: Api, image: str, digest: str) -> str:
 
 
 def _check_image(api: Api, image: str) -> None:
-    if ".oci." in (kind := _look_up(api, image).get("imageManifestMediaType", "")):
+    try:
+        found = _look_up(api, image)
+    except api.client("ecr").exceptions.ImageNotFoundException:
+        raise SetupError(f"expected an image at {image}, found none; push it first") from None
+    if ".oci." in (kind := found.get("imageManifestMediaType", "")):
         raise SetupError(
             f"SageMaker needs a Docker manifest, but {image} has {kind}; {MANIFEST_REMEDY}"
         )

@@ -210,7 +210,7 @@ def test_a_new_endpoint_needs_an_image_a_role_and_a_bucket(deploy):
     assert "expected --image and --role and --bucket: found no" in deploy(code=1).stderr
 
 
-def test_an_oci_manifest_gets_its_remedy(aws, account, deploy):
+def test_an_absent_image_and_an_oci_manifest_get_their_remedies(aws, account, deploy):
     ecr = aws.client("ecr")
     ecr.create_repository(repositoryName="serving")
     for tag, kind in {
@@ -220,6 +220,7 @@ def test_an_oci_manifest_gets_its_remedy(aws, account, deploy):
         manifest = json.dumps({"mediaType": kind, "layers": [{"size": 1, "digest": f"a:{tag}"}]})
         ecr.put_image(repositoryName="serving", imageManifest=manifest, imageTag=tag)
     assert "--provenance=false" in last_line(deploy(*NEW, "--image", f"{ECR}:oci", code=1).stderr)
+    assert "push it first" in last_line(deploy(*NEW, "--image", f"{ECR}:absent", code=1).stderr)
     assert not account.hosting.writes
     refusal = "Unsupported manifest media type application/vnd.oci.image.index.v1+json"
     account.hosting.refuse("CreateModel", refusal, "ValidationException")
