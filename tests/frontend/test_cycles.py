@@ -56,7 +56,9 @@ def test_a_refused_grpc_request():
         ),
         has_several_models=lambda: False,
     )
-    call = SimpleNamespace(time_remaining=lambda: 60, invocation_metadata=tuple, abort=lambda *a: a)
+    call = SimpleNamespace(
+        time_remaining=lambda: 60, invocation_metadata=tuple, peer=str, abort=lambda *a: a
+    )
     run = grpc_gateway._runner(wiring, SimpleNamespace(probes=(), label=""))
     data = serving.PredictRequest(model_spec={"name": "a" * 100_000}).SerializeToString()
 

@@ -9,6 +9,7 @@ from sagemaker_tfs.frontend.sagemaker import dispatch
 from sagemaker_tfs.inference.context import RequestContext
 from sagemaker_tfs.settings import Variables
 from sagemaker_tfs.state.table import (
+    EngineAddress,
     ModelEntry,
     ModelTable,
     ScriptAddress,
@@ -19,7 +20,7 @@ from sagemaker_tfs.state.table import (
 
 def table_numbered(number):
     script, versions = ScriptAddress((str(number),), True), {number: VersionEntry(1, frozenset())}
-    entry = ModelEntry("m", "", versions, {}, (), False, script, "")
+    entry = ModelEntry("m", "", versions, {}, (EngineAddress(1, ""),), False, script, "")
     return ModelTable("serving", None, {"m": entry}, "m")
 
 
