@@ -35,6 +35,8 @@ _ELEMENTWISE = _ops(
     Merge BitwiseAnd BitwiseOr BitwiseXor"""
 )
 _CALLS = _ops("PartitionedCall StatefulPartitionedCall")
+# By the attribute that names a function, how many operands come before that function's arguments.
+_FUNCTION_ATTRIBUTES = {"then_branch": 1, "else_branch": 1, "branches": 1, "body": 0}
 _STORES = _ops("Const VarHandleOp Variable VariableV2")
 # These neither read nor change the shape of what comes from an input.
 _NEUTRAL = (
@@ -160,7 +162,7 @@ class _Body:
     ) -> None:
         self._functions, self._bodies, self._arguments = functions, bodies, arguments
         self._nodes = {node.name: node for node in nodes}
-        self._callees: dict[str, _Body] = {}
+        self._callees: dict[tuple[str, str], _Body] = {}
         self._followed: dict[Hashable, tuple[set[str], set[_Use]]] = {}
         self._readers: dict[str, list[tuple[tf.NodeDef, int]]] = defaultdict(list)
         for node in self._nodes.values():
@@ -170,7 +172,7 @@ class _Body:
     def key(self, tensor: str) -> str:
         """Only the several results of a call, or of IdentityN, need to be told apart."""
         node = self._nodes.get(name := node_name(tensor))
-        if node and (self._function(node) or node.op == "IdentityN"):
+        if node and (self._called(node) or node.op == "IdentityN"):
             return f"{name}:{_index(tensor)}"
         return name
 
@@ -183,8 +185,14 @@ class _Body:
         while pending:
             for node, position in self._readers.get(pending.pop(), ()):
                 results: Sequence[str] = ()
-                if function := self._function(node):
-                    results = self._follow_call(node, function, position, declared, uses)
+                if called := [each for each in self._called(node) if position >= each[1]]:
+                    results = [
+                        result
+                        for function, first in called
+                        for result in self._follow_call(
+                            node, function, first, position, declared, uses
+                        )
+                    ]
                 elif node.op == "IdentityN":
                     results = [f"{node.name}:{position}"]
                 elif node.op == "Squeeze":  # tf.cond puts one before a condition of unknown shape.
@@ -243,28 +251,34 @@ class _Body:
                 return _Use.FIRST_ROW
         return _Use.ROWS if node.op in _TAKE_ROWS else _Use.UNKNOWN
 
-    def _function(self, node: tf.NodeDef) -> tf.FunctionDef | None:
-        name = attribute(node, "f").func.name if node.op in _CALLS else node.op
-        return self._functions.get(name)
+    def _called(self, node: tf.NodeDef) -> list[tuple[tf.FunctionDef, int]]:
+        """Return what a call, a branch or a loop runs, each with its first argument's position."""
+        named = [(attribute(node, "f").func.name if node.op in _CALLS else node.op, 0)]
+        for key, first in _FUNCTION_ATTRIBUTES.items():
+            if key in node.attr:
+                value = node.attr[key]
+                named += [(function.name, first) for function in (value.func, *value.list.func)]
+        return [(self._functions[name], first) for name, first in named if name in self._functions]
 
     def _follow_call(
         self,
         node: tf.NodeDef,
         function: tf.FunctionDef,
+        first: int,
         position: int,
         declared: Shape,
         uses: set[_Use],
     ) -> list[str]:
         names = [argument.name for argument in function.signature.input_arg]
-        if position >= len(names):
+        if position - first >= len(names):
             return []
-        if (body := self._callees.get(node.name)) is None:
-            shapes = dict(zip(names, map(self._shape_of, _operands(node)), strict=False))
+        if (body := self._callees.get(call := (node.name, function.signature.name))) is None:
+            shapes = dict(zip(names, map(self._shape_of, _operands(node)[first:]), strict=False))
             key = function.signature.name, *shapes.values()
             if key not in self._bodies:
                 self._bodies[key] = _Body(self._functions, self._bodies, function.node_def, shapes)
-            body = self._callees[node.name] = self._bodies[key]
-        alike, found = body.follow(names[position], declared)
+            body = self._callees[call] = self._bodies[key]
+        alike, found = body.follow(names[position - first], declared)
         uses |= found
         return [
             f"{node.name}:{index}"

@@ -21,6 +21,18 @@ STEPS = {
     "first row": lambda x: x[0][None],
     "whole batch": lambda x: tf.reshape(tf.reduce_sum(x), [1, 1]),
 }
+# The product may hide in a function that a branch or a loop runs.
+PLACES = {
+    "top": lambda y, factor: y * factor,
+    "if": lambda y, factor: tf.cond(tf.size(y) > 0, lambda: y * factor, lambda: y * factor),
+    "case": lambda y, factor: tf.switch_case(tf.size(y), [lambda: y, lambda: y * factor]),
+    "loop": lambda y, factor: tf.while_loop(
+        lambda turn, _: turn < 1,
+        lambda turn, y: (turn + 1, y * factor),
+        (0, y),
+        (tf.TensorShape([]), tf.TensorShape(None)),
+    )[1],
+}
 LINES = "application/jsonlines"
 SCALES = {"none": (), "scalar": [], "one": [1], "column": [None, 1], "vector": [None], "any": None}
 
@@ -31,7 +43,7 @@ def draw_signature(chance):
         "width": chance.choice([1, 2, 3]),
         "step": chance.choice(list(STEPS)),
         "scale": chance.choice(list(SCALES)),
-        "in_branch": chance.random() < 0.3,
+        "place": chance.choice(["top", *PLACES]),
         "counts": chance.random() < 0.25,
     }
 
@@ -45,9 +57,7 @@ def function_of(case, counter):
             # A model that takes only the first row takes only the first scale too.
             is_first = case["step"] in ("first row", "whole batch")
             factor = tf.reshape(scale, [-1])[0] if is_first else scale
-            if case["in_branch"]:
-                return {"y": tf.cond(tf.size(x) > 0, lambda: y * factor, lambda: y * factor)}
-            return {"y": y * factor}
+            return {"y": PLACES[case["place"]](y, factor)}
 
     specs = [tf.TensorSpec([case["batch"], case["width"]], name="x")]
     if case["scale"] != "none":
@@ -76,7 +86,7 @@ def in_python(case, record):
 def cases(tmp_path_factory):
     chance, root, module = Random(0), tmp_path_factory.mktemp("generated"), tf.Module()
     module.counter = tf.Variable(0)
-    cases = {f"s{number}": draw_signature(chance) for number in range(60)}
+    cases = {f"s{number}": draw_signature(chance) for number in range(120)}
     signatures = {name: function_of(case, module.counter) for name, case in cases.items()}
     tf.saved_model.save(module, str(root / "m/1"), signatures)
     return root, cases
