@@ -19,7 +19,7 @@ from sagemaker_tfs.tensors.signatures import Signature
 
 MEDIA_TYPE = "application/octet-stream"
 # A file in JSON starts so: marked, as a data URL, or as the bare base64 of a PNG or a JPEG.
-_MARKS = (b'"b64"', b'"data:', b'"iVBOR', b'"/9j/', b'"\\/9j')
+_MARK = re.compile(rb'"(?:b64"|data:|iVBOR|/9j/|\\/9j)')
 _DATA_URL = re.compile(rb"data:[^,]{0,200};base64,")
 _BASE64 = re.compile(rb"[A-Za-z0-9+/\s]+=*\s*")
 BINARY_TYPES = ("audio/", "video/", "image/", "application/pdf")  # No such body is a text.
@@ -43,7 +43,8 @@ def decode(body: Body, signature: Signature) -> Inputs:
 
 
 def may_be_in(json: bytes) -> bool:
-    return any(map(json.__contains__, _MARKS))
+    """The search spans only the quotes, so it skips the numbers that are most of a long body."""
+    return _MARK.search(json, json.find(b'"'), json.rfind(b'"') + len(b'"data:')) is not None
 
 
 def read_within(read: Callable[[Signature], Inputs], body: Body, signature: Signature) -> Inputs:

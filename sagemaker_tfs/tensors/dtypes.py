@@ -101,5 +101,7 @@ def element_count(name: str, shape: Sequence[int], limit: int) -> int:
 
 
 def raw_bytes(array: Array) -> memoryview:
-    """View a numeric array as row-major bytes, copying only if it is not laid out so."""
+    """View a numeric array as row-major bytes, copying only if it is small or not laid out so."""
+    if array.nbytes <= 4096:  # Such a copy is quicker than the views.
+        return memoryview(array.tobytes())
     return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data

@@ -33,6 +33,7 @@ FLAGS_OF_2_10 = {
     "allow_version_labels_for_unavailable_models",
     "grpc_socket_path",
     "grpc_max_threads",
+    "num_load_threads",
     "xla_cpu_compilation_enabled",
     "tensorflow_intra_op_parallelism",
     "tensorflow_inter_op_parallelism",

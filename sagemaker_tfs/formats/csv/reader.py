@@ -1,7 +1,7 @@
 """CSV to arrays, a piece at a time.
 
-simdjson reads a piece of plain numbers, and pyarrow a regular piece of a long body. The csv module
-reads any piece that they decline, and finds the line and column of every fault.
+JSON's readers take a piece of plain numbers, and pyarrow a regular piece of a long body. The csv
+module reads any piece that they decline, and finds the line and column of every fault.
 """
 
 import codecs
@@ -23,6 +23,7 @@ from sagemaker_tfs.formats.csv.columns import Columns, Expected
 from sagemaker_tfs.formats.csv.layout import COMMA, NO_SEPARATOR, POINT, Layout, LayoutQuery, choice
 from sagemaker_tfs.formats.csv.rows import LINE_BREAK, Row, bad_row
 from sagemaker_tfs.formats.interface import Body, Inputs, Lines
+from sagemaker_tfs.formats.json import compiled
 from sagemaker_tfs.formats.json.numbers import PIECE_BYTES, read_numbers
 from sagemaker_tfs.settings import Limits
 from sagemaker_tfs.tensors import dtypes, footprint
@@ -315,11 +316,16 @@ def _plain_numbers(
     if skeleton != (mark * (width - 1) + b"\n") * count:
         return None
     text = text if mark == b"," else text.replace(mark, b",")
-    numbers = read_numbers(b"[%b]" % text.replace(b"\n", b","), spec.dtype)
+    text, kind = b"[%b]" % text.replace(b"\n", b","), spec.dtype.numpy
+    if spec.dtype.name == "float32":  # The C reader writes the commonest type with no cast.
+        table = np.empty((count, width), kind)
+        if compiled.read_into(table, kind.kind, text, 0, len(text)):
+            return table
+    numbers = read_numbers(text, spec.dtype)
     if numbers is None or numbers.size != count * width:
         return None
     with np.errstate(over="ignore"):
-        return numbers.astype(spec.dtype.numpy).reshape(count, width)
+        return numbers.astype(kind).reshape(count, width)
 
 
 def _check_widths(batch: list[Row], layout: Layout) -> None:

@@ -125,6 +125,8 @@ def flags(settings: Settings, socket_path: str, config: Path, batching: Path | N
         "tensorflow_intra_op_parallelism": settings.engine.intra_op_threads or quota,
         "tensorflow_inter_op_parallelism": settings.engine.inter_op_threads or inter_op,
     }
+    if settings.loads_on_request:  # With one thread, a slow load would hold up the others.
+        values["num_load_threads"] = max(settings.cpus, 2)
     if batching:
         values |= {"enable_batching": "true", "batching_parameters_file": batching}
     return [f"--{name}={value}" for name, value in values.items()]
