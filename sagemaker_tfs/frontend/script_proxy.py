@@ -55,7 +55,7 @@ class ScriptProxy:
     def _open(self) -> tuple[int, int]:
         wiring = _for_scripts(self._wiring)
         # A worker's successor takes the same ports if it can, since a script may remember them.
-        numbers = shared_counters(wiring.folder / f"script-proxy-{wiring.slot}", 2)
+        numbers = shared_counters(wiring.folder / f"proxy-ports-{wiring.slot}", 2)
         with self._listen(numbers[0]) as rest, self._listen(numbers[1]) as reserved:
             numbers[0], numbers[1] = rest.getsockname()[1], reserved.getsockname()[1]
             reserved.close()  # grpcio cannot take over a socket, and binds its own.
