@@ -120,7 +120,7 @@ def main() -> None:
         "Ratio",
         "Largest difference",
     )
-    print(report.conditions(), report.table(header, rows), sep="\n\n")
+    report.publish("engines", report.conditions(), report.table(header, rows))
 
 
 if __name__ == "__main__":

@@ -68,7 +68,7 @@ def with_pandas(model: Any, folder: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--against", help="another installation's sagemaker-tfs command")
-    commands = {"ours": COMMAND, "the other": parser.parse_args().against}
+    commands = {"the worker": COMMAND, "the other one": parser.parse_args().against}
     with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
         folder = Path(scratch)
         model = tables.export_model(folder / "model")
@@ -94,14 +94,14 @@ def main() -> None:
             piece = body[: body.rindex(b"\n", 0, PIECE_BYTES) + 1]
             for name, server in servers.items():
                 work = partial(invoke, server.ready(), piece, kind)
-                works[f"6 MB of {kind}, in the worker of {name}"] = work, front_end(server)
-        ours, own = servers["ours"], [psutil.Process()]
+                works[f"6 MB of {kind}, in {name}"] = work, front_end(server)
+        ours, own = servers["the worker"], [psutil.Process()]
         works[f"transform of {ROWS:,} rows"] = partial(transform, ours, folder), own + ours.family()
         works["pandas and model.predict"] = partial(with_pandas, model, folder), own
         rows = in_turns(works)
         tables.check(model, folder / "in.csv", folder / "out.csv")
     header = ["Work", "CPU seconds, first turn", "CPU seconds", "Seconds"]
-    print(report.conditions(), report.table(header, rows), sep="\n\n")
+    report.publish("tables", report.conditions(), report.table(header, rows))
 
 
 if __name__ == "__main__":

@@ -48,8 +48,8 @@ def main() -> None:
             (name, round(median(costs)), round(server.workers()[0].memory_info().rss / 2**20))
             for name, server, costs in zip(SHARES, servers, zip(*rounds, strict=True), strict=True)
         ]
-    print(report.conditions())
-    print(report.table(("Tracing", "CPU for each request, µs", "Memory, MB"), rows))
+    header = "Tracing", "CPU for each request, µs", "Memory, MB"
+    report.publish("tracing", report.conditions(), report.table(header, rows))
 
 
 if __name__ == "__main__":
