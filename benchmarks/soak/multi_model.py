@@ -90,8 +90,9 @@ class MultiModel(Scene):
         if "scripted" in model:
             if status == 503 and self.killed("script", since):
                 return "503 from a killed script"
-            if status == 500 and "Connection" in message and self.killed("engine", since):
-                return "500 from a script whose engine was killed"
+            # One script keeps its first rest_uri, which may lead to another request's worker.
+            if status == 500 and "Connection" in message and self.killed("worker", since):
+                return "500 from a script that called a killed worker"
         return super().excuse(model, status, message, since)
 
     def is_whole(self) -> bool:
