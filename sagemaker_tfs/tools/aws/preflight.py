@@ -64,6 +64,8 @@ def _check_image(api: Api, image: str) -> None:
     try:
         found = _look_up(api, image)
     except api.client("ecr").exceptions.ImageNotFoundException:
+        if "@" in image:  # A digest is usually that of the running image, which no user can push.
+            raise
         raise SetupError(f"expected an image at {image}, found none; push it first") from None
     if ".oci." in (kind := found.get("imageManifestMediaType", "")):
         raise SetupError(
