@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import models, report
+from benchmarks.load import cpu_seconds
 from sagemaker_tfs.models import discovery, saved_model
 from sagemaker_tfs.tensors import signatures
 from sagemaker_tfs.tools.bench.load import Generator
@@ -55,10 +56,6 @@ def _request(folder: Path) -> bytes:
     return npz(**arrays)
 
 
-def _cpu_seconds(server: Server) -> float:
-    return sum(sum(engine.cpu_times()[:2]) for engine in server.engines())
-
-
 def _numbers(server: Server, body: bytes) -> np.ndarray:
     reply, found = server.invoke(body, _NPZ, accept="application/json"), []
     if not reply.ok:
@@ -81,11 +78,11 @@ def measure(folder: Path, rounds: int, seconds: float, connections: int) -> list
         for _ in range(rounds + 1):  # The first round only warms up.
             for server, results in zip(servers, turns, strict=True):
                 generator = Generator(f"{server.url}/invocations", {"Content-Type": _NPZ}, [body])
-                before = _cpu_seconds(server)
+                before = cpu_seconds(server.engines())
                 step = generator.for_seconds(connections, seconds)
                 if step.errors:
                     sys.exit(f"a request failed, so the run means nothing: {step.first_error}")
-                cpu = 1000 * (_cpu_seconds(server) - before) / step.latencies.count
+                cpu = 1000 * (cpu_seconds(server.engines()) - before) / step.latencies.count
                 results.append((step.rate, cpu))
     (old_rate, old_cpu), (new_rate, new_cpu) = (
         map(statistics.median, zip(*results[1:], strict=True)) for results in turns

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import gevent
 import numpy as np
+import psutil
 
 from sagemaker_tfs.errors import ServingError
 from sagemaker_tfs.inference.context import RequestContext
@@ -36,6 +37,10 @@ class Run(NamedTuple):
     @property
     def rate(self) -> float:
         return (self.requests - self.errors) / self.seconds
+
+
+def cpu_seconds(processes: list[psutil.Process]) -> float:
+    return float(sum(sum(process.cpu_times()[:2]) for process in processes))
 
 
 def http(

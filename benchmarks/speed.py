@@ -14,6 +14,7 @@ import psutil
 
 from benchmarks import contenders, report
 from benchmarks.contenders import Load, Work
+from benchmarks.load import cpu_seconds
 from tests.support.servers import Server
 
 
@@ -29,12 +30,12 @@ class Contender:
             if psutil.cpu_percent(0.05) < 30:
                 break
         processes = self.processes()
-        before = _cpu_seconds(processes)
+        before = cpu_seconds(processes)
         run = self.load(seconds)
         if run.errors:
             sys.exit(f"{run.errors} of {run.requests} requests failed, so the run means nothing")
         self.rates.append(run.rate)
-        self.microseconds.append((_cpu_seconds(processes) - before) / run.requests * 1e6)
+        self.microseconds.append((cpu_seconds(processes) - before) / run.requests * 1e6)
 
     @property
     def rate(self) -> float:
@@ -43,10 +44,6 @@ class Contender:
     @property
     def cpu(self) -> int:
         return round(statistics.median(self.microseconds))
-
-
-def _cpu_seconds(processes: list[psutil.Process]) -> float:
-    return sum(sum(process.cpu_times()[:2]) for process in processes)
 
 
 def _front_end(server: Server) -> list[psutil.Process]:

@@ -14,6 +14,7 @@ import psutil
 import tensorflow as tf
 
 from benchmarks import report
+from benchmarks.load import cpu_seconds
 from sagemaker_tfs.settings import MEGABYTE
 from sagemaker_tfs.tools.harness.client import Client
 from sagemaker_tfs.tools.transform import scoring
@@ -24,10 +25,6 @@ from tests.support.servers import COMMAND, Server
 ROWS, TURNS, PIECE_BYTES = 300_000, 5, 6 * MEGABYTE
 TEXTS = {"id": str, "city": str}
 Work = tuple[Callable[[], object], list[psutil.Process]]
-
-
-def cpu_seconds(processes: list[psutil.Process]) -> float:
-    return float(sum(sum(process.cpu_times()[:2]) for process in processes))
 
 
 def in_turns(works: Mapping[str, Work]) -> list[list[str]]:

@@ -52,9 +52,7 @@ def read_within(read: Callable[[Signature], Inputs], body: Body, signature: Sign
     options = body.options.image
     pixels = {n: s for n, s in signature.inputs.items() if images.takes_pixels(s, options)}
     pixels = {n: s for n, s in pixels.items() if images.is_image_input(s, options)} or pixels
-    as_text = {
-        n: replace(s, dtype=dtypes.BY_NAME["string"], shape=(-1,)) for n, s in pixels.items()
-    }
+    as_text = {n: replace(s, dtype=dtypes.STRING, shape=(-1,)) for n, s in pixels.items()}
     try:
         inputs = read(
             replace(signature, inputs=signature.inputs | as_text) if pixels else signature

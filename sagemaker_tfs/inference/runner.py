@@ -96,14 +96,8 @@ class Runner:
                         f"got the shape {list(output.shape)}"
                     )
 
-        def join() -> Columns:
-            joined = {
-                n: columns.concatenate(f"output {n!r}", [p[n] for p in parts]) for n in parts[0]
-            }
-            return columns.picked(joined, np.argsort(np.concatenate(groups)))
-
         size = sum(column.nbytes for part in parts for column in part.values())
-        return self.caller.compute(size // 16, join, self.context)
+        return self.caller.compute(size // 16, lambda: joined(parts, groups), self.context)
 
     def _as_single_rows(self, parts: list[Columns]) -> list[Columns]:
         """Make each call's outputs one row, unless the model has given them a batch of one."""
@@ -130,6 +124,12 @@ class Runner:
             return True
         takes_batch = any((spec.shape or ())[:1] == (1,) for spec in signature.inputs.values())
         return takes_batch and ((-1,) not in firsts or signature.traits.nests_outputs)
+
+
+def joined(parts: list[Columns], groups: list[Array]) -> Columns:
+    """Put the outputs for groups of rows back in the order of the request."""
+    whole = {n: columns.concatenate(f"output {n!r}", [p[n] for p in parts]) for n in parts[0]}
+    return columns.picked(whole, np.argsort(np.concatenate(groups)))
 
 
 def _has_free_batch(spec: TensorSpec) -> bool:

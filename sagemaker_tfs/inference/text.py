@@ -17,9 +17,8 @@ from sagemaker_tfs.formats.options import EMBEDDING, INPUT_IDS, MASK, TYPE_IDS, 
 from sagemaker_tfs.formats.text.tokens import Tokens, tokenize
 from sagemaker_tfs.inference import fitting, ranking
 from sagemaker_tfs.inference.context import DECODE, RequestContext
-from sagemaker_tfs.inference.runner import Caller
+from sagemaker_tfs.inference.runner import Caller, joined
 from sagemaker_tfs.inference.target import Target
-from sagemaker_tfs.tensors import columns
 from sagemaker_tfs.tensors.columns import Column, Columns, Ragged
 from sagemaker_tfs.tensors.dtypes import Array, Arrays
 from sagemaker_tfs.tensors.ranked import Ranked
@@ -63,9 +62,7 @@ def run(
         context.reserve(COPIES * size, "the model's outputs")
 
     def join() -> Columns:
-        order = np.argsort(np.concatenate([rows for rows, _ in groups]))
-        joined = {n: columns.concatenate(f"output {n!r}", [p[n] for p in parts]) for n in parts[0]}
-        return _ranked(columns.picked(joined, order), target, options)
+        return _ranked(joined(parts, [rows for rows, _ in groups]), target, options)
 
     return Answer("rows", caller.compute(size, join, context), context), int(found.lengths.sum())
 

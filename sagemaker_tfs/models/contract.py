@@ -21,7 +21,6 @@ Shape = tuple[int, ...] | None
 Kind = Literal["table", "image", "text", "file", "tensors"]
 _TYPES = {"float": "number", "int": "integer", "bool": "boolean", "string": "string"}
 _FORMATS = {"float32": "float", "float64": "double", "int32": "int32", "int64": "int64"}
-_STRING = dtypes.BY_NAME["string"]
 _FILE = {"type": "object", "properties": {"b64": {"type": "string"}}, "required": ["b64"]}
 _MOST_CELLS = 128  # A longer record is a tensor, which nobody would type in.
 
@@ -90,7 +89,7 @@ def of(signature: Signature, options: ModelOptions) -> Contract:
     view, keep = signature.as_named(), options.table.keep
     specs = list(view.inputs.values())
     if (text := options.text) and not text.refusal:
-        fields = [Field(name, _STRING) for name in text.columns or [TEXT]]
+        fields = [Field(name, dtypes.STRING) for name in text.columns or [TEXT]]
         is_bare = len(fields) == 1 and not keep
         reply = _predictions(_text_outputs(signature, text.for_records), keep)
         return Contract("text", _with_kept(fields, keep), is_bare, reply)
@@ -107,7 +106,7 @@ def of(signature: Signature, options: ModelOptions) -> Contract:
     fields = _columns(options.table.columns, keep, view) or [_row(s, view) for s in specs]
     fields = _with_kept(fields, keep)
     is_bare = len(fields) == 1 and view is signature and not options.table.columns
-    if is_bare and (fields[0].dtype, fields[0].shape) == (_STRING, ()):
+    if is_bare and (fields[0].dtype, fields[0].shape) == (dtypes.STRING, ()):
         return Contract("text", fields, True, reply)
     is_small = all(f.size <= _MOST_CELLS and len(f.shape or ()) <= 1 for f in fields)
     return Contract("table" if is_small else "tensors", fields, is_bare, reply)
@@ -123,7 +122,7 @@ def _row(spec: TensorSpec, view: Signature) -> Field:
 
 
 def _file_kind(spec: TensorSpec, signature: Signature, options: ModelOptions) -> Kind | None:
-    if spec.dtype is _STRING:
+    if spec.dtype is dtypes.STRING:
         return signature.traits.decodes
     is_image = images.is_image_input(spec, options.image)
     return "image" if is_image and not images.refusal(spec, options.image) else None
@@ -146,7 +145,7 @@ def _columns(names: tuple[str, ...], keep: tuple[str, ...], view: Signature) -> 
 
 def _with_kept(fields: list[Field], keep: tuple[str, ...]) -> list[Field]:
     taken = {field.name for field in fields}
-    return [Field(name, _STRING, (), False) for name in keep if name not in taken] + fields
+    return [Field(name, dtypes.STRING, (), False) for name in keep if name not in taken] + fields
 
 
 def _outputs(signature: Signature, classes: ClassOptions | None) -> dict[str, Schema]:
@@ -166,7 +165,7 @@ def _text_outputs(signature: Signature, text: TextOptions) -> dict[str, Schema]:
 
 
 def _output(spec: TensorSpec, shape: Shape) -> Schema:
-    is_base64 = spec.dtype is _STRING and spec.name.endswith("_bytes")
+    is_base64 = spec.dtype is dtypes.STRING and spec.name.endswith("_bytes")
     return _tensor(spec.dtype, shape, _FILE if is_base64 else None)
 
 

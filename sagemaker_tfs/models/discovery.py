@@ -271,7 +271,7 @@ def _why_no_keras_model(path: Path) -> str | None:
     attributes = sniffing.hdf5_attributes(path)
     if attributes is not None and "model_config" in attributes:
         return None
-    if path.name.endswith(".weights.h5") or {"layer_names", "layer_names0"} & (attributes or set()):
+    if path.name.endswith(".weights.h5") or sniffing.LAYER_NAMES & (attributes or set()):
         return ONLY_WEIGHTS
     return None if attributes is None else "it holds only weights or other data, and no model"
 

@@ -8,6 +8,8 @@ _LENGTH = rb"[\x80-\xff]{0,4}[\x00-\x7f]"
 _GRAPH = re.compile(rb"\n%b\n%b[\w./>-]+\x12[\x01-\x7f][A-Z_]\w" % (_LENGTH, _LENGTH))
 # Keras's to_json names the model's class before any inner object, unlike a TF.js model.
 _ARCHITECTURE = re.compile(rb'\s*\{[^{]*"class_name":\s*"\w+"[^{]*"config":')
+# An HDF5 file of weights from Keras 2 has one of these attributes.
+LAYER_NAMES = frozenset({"layer_names", "layer_names0"})
 
 
 def is_graph(path: Path) -> bool:

@@ -56,9 +56,7 @@ def _load(library: Any, source: Path, suffix: str, weights: Path) -> Any:
     known = None if library is keras else {"__numpy__": lambda value, dtype: np.array(value, dtype)}
     with tempfile.TemporaryDirectory() as folder:
         if weights != source:
-            is_legacy = {"layer_names", "layer_names0"} & (
-                sniffing.hdf5_attributes(weights) or set()
-            )
+            is_legacy = sniffing.LAYER_NAMES & (sniffing.hdf5_attributes(weights) or set())
             suffix = ".h5" if is_legacy else ".weights.h5"
         link = Path(folder, "model" + suffix)  # Keras takes the format from the name
         link.symlink_to(weights.absolute())
